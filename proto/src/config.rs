@@ -13,6 +13,13 @@ pub const SERVER_KEYS: &[&str] = &["mcpServers", "servers", "mcp_servers", "cont
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 pub const DEFAULT_STARTUP_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// The one wording of `max_message_size`, on every transport.
+pub fn too_large(limit: usize) -> String {
+    const MIB: usize = 1 << 20;
+    let size = if limit.is_multiple_of(MIB) { format!("{} MiB", limit / MIB) } else { format!("{limit} bytes") };
+    format!("the message is larger than the limit of {size}; `max_message_size` in the config raises it")
+}
+
 pub fn is_variable_name(text: &str) -> bool {
     text.starts_with(|first: char| !first.is_ascii_digit()) && text.chars().all(is_name_character)
 }

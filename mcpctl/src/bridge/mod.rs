@@ -17,7 +17,7 @@ use std::{
     sync::Arc,
 };
 
-use mcpd_proto::attach::Attach;
+use mcpd_proto::{attach::Attach, config::too_large};
 use nix::{
     fcntl::{FcntlArg, OFlag, fcntl},
     poll::{PollFd, PollFlags, poll},
@@ -69,7 +69,7 @@ fn explain(input: &File, link: &Link, reason: &str) {
 }
 
 fn refuse_oversized(link: &Arc<Link>, (envelopes, batch): (Vec<Envelope>, bool)) {
-    let reason = format!("the message is over mcpd's limit of {} bytes; `max_message_size` raises it", link.limit());
+    let reason = too_large(link.limit());
     let (mut to_editor, mut to_daemon) = (Outbox::default(), Outbox::default());
     let unreadable = envelopes.is_empty().then_some("null");
     to_editor.errors(envelopes.iter().filter_map(Envelope::request_id), batch, INVALID_REQUEST, &reason);

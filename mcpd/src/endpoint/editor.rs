@@ -128,7 +128,7 @@ impl Editor {
         }
         let Request { method, params, .. } = request;
         let requester = || self.requester(Arc::new(Line { dialogue: self.dialogue.clone(), outbox: Some(outbox) }));
-        let uri = || params.string("uri").ok_or_else(|| RpcError::invalid_params("\"uri\" must be a string"));
+
         match &*method {
             "initialize" => {
                 *self.dialogue.peer.lock() = Peer::from_handshake(&params);
@@ -140,8 +140,8 @@ impl Editor {
                 self.dialogue.peer.lock().log_level =
                     Some(level.ok_or_else(|| RpcError::invalid_params("\"level\" is not a log level"))?);
             }
-            "resources/subscribe" => Box::pin(self.watch.subscribe(&uri()?, &requester())).await?,
-            "resources/unsubscribe" => self.watch.unsubscribe(&uri()?),
+            "resources/subscribe" => Box::pin(self.watch.subscribe(&params.required("uri")?, &requester())).await?,
+            "resources/unsubscribe" => self.watch.unsubscribe(&params.required("uri")?),
             _ => return self.client.request(method, params, &requester()).await,
         }
         Ok(Object::new())

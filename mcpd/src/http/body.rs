@@ -7,6 +7,7 @@ use axum::{
     http::StatusCode,
 };
 use futures_util::StreamExt;
+use mcpd_proto::config::too_large;
 
 use super::ApiError;
 
@@ -27,6 +28,5 @@ pub async fn read_body(body: Body, limit: usize) -> Result<Vec<u8>, ApiError> {
         }
     }
     tokio::spawn(tokio::time::timeout(DISCARD_FOR, async move { while let Some(Ok(_)) = chunks.next().await {} }));
-    let message = format!("the body is over the limit of {limit} bytes; send less, or raise `max_message_size`");
-    Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message))
+    Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, too_large(limit)))
 }

@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use mcpd_proto::v1;
 
-use super::{Client, requests::rerouting, table::Row, view::View};
+use super::{Client, routing::rerouting, search_tools::instructions, table::Row, view::View};
 use crate::{
     observe::redact::excerpt,
     protocol::{Json, Kind, Object, code, text_result},
-    ranking::{Document, Index},
     supervisor::{FIRST_LIST_WAIT, Failure, Requester},
 };
 
@@ -16,72 +15,7 @@ const DEFAULT_RESULTS: usize = 8;
 const MAX_RESULTS: usize = 50;
 const LONGEST_SUMMARY: usize = 300;
 
-pub(super) const TOOLS: [Json; 3] = [
-    Json::literal(concat!(
-        r#"{"name":"search_tools","description":"Find tools by what they do. Many more tools are available than are "#,
-        r#"listed, so search before deciding that a task can't be done. Search once for each step of a task. Returns "#,
-        r#"names, summaries and parameters, best first.","inputSchema":{"type":"object","properties":{"query":{"type":"#,
-        r#""string","description":"What the tool should do, in a few words"},"limit":{"type":"integer","description":"#,
-        r#""How many tools to return; 8 by default"}},"required":["query"]},"annotations":{"readOnlyHint":true}}"#,
-    )),
-    Json::literal(concat!(
-        r#"{"name":"describe_tool","description":"Get the full description and input schema of a tool that "#,
-        r#"search_tools found.","inputSchema":{"type":"object","properties":{"name":{"type":"string","description":"#,
-        r#""The tool's name"}},"required":["name"]},"annotations":{"readOnlyHint":true}}"#,
-    )),
-    Json::literal(concat!(
-        r#"{"name":"call_tool","description":"Call a tool that search_tools found, with arguments that fit the input "#,
-        r#"schema from describe_tool.","inputSchema":{"type":"object","properties":{"name":{"type":"string","#,
-        r#""description":"The tool's name"},"arguments":{"type":"object","description":"The tool's arguments","#,
-        r#""additionalProperties":true}},"required":["name"]}}"#,
-    )),
-];
-
-pub(super) fn is_own_tool(name: &str) -> bool {
-    matches!(name, "search_tools" | "describe_tool" | "call_tool")
-}
-
-pub(super) fn instructions(view: &View) -> String {
-    let servers: Vec<_> = view.sources.iter().map(|source| source.server.name()).collect();
-    format!(
-        "Find tools with search_tools, read one's schema with describe_tool, and run it with call_tool. They reach the \
-         tools of these servers, and of any added later: {}.",
-        servers.join(", ")
-    )
-}
-
 impl View {
-    async fn search(self: &Arc<Self>, query: &str, limit: usize) -> Vec<&Row> {
-        // Indexing thousands of tools takes long enough for other clients to notice.
-        let build = || {
-            let view = self.clone();
-            tokio::task::spawn_blocking(move || view.build_index())
-        };
-        let rows = &self.table(Kind::Tools).rows;
-        let found = self.index.get_or_try_init(build).await.map(|index| index.search(query, limit)).unwrap_or_default();
-        found.into_iter().filter_map(|position| rows.get(position)).collect()
-    }
-
-    fn build_index(&self) -> Index {
-        let rows = &self.table(Kind::Tools).rows;
-        let members =
-            |row| self.item(Kind::Tools, row).and_then(|item| item.definition.to_object()).unwrap_or_default();
-        let definitions: Vec<_> = rows.iter().map(members).collect();
-        let texts: Vec<_> = definitions
-            .iter()
-            .map(|it| ["title", "description"].map(|member| it.string(member).unwrap_or_default()))
-            .collect();
-        Index::new(rows.iter().zip(&definitions).zip(&texts).map(|((row, definition), [title, description])| {
-            Document {
-                server: self.sources[row.source].server.name(),
-                name: &row.key,
-                title,
-                description,
-                input_schema_json: definition.get("inputSchema").map_or("{}", Json::text),
-            }
-        }))
-    }
-
     fn summary(&self, row: &Row) -> Json {
         let definition = self.definition(Kind::Tools, row).and_then(|it| it.to_object()).unwrap_or_default();
         let schema = definition.object("inputSchema").unwrap_or_default();

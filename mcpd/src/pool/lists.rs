@@ -6,9 +6,11 @@ use futures_util::future::{join, join_all};
 use tokio::time::timeout;
 
 use super::{
-    Client, discovery,
+    Client,
     routing::{Purpose, needs_roots},
-    view::{Source, View},
+    search_tools,
+    sight::Source,
+    view::View,
 };
 use crate::{
     protocol::{Json, Kind, Object, Offer, Revision, RpcError, own_info, tasks, translate},
@@ -71,7 +73,7 @@ impl Client {
         };
         let mut parts: Vec<_> = self.workspace().and_then(|workspace| workspace.trust_advice()).into_iter().collect();
         if view.is_searched() {
-            parts.push(discovery::instructions(&view));
+            parts.push(search_tools::instructions(&view));
         } else {
             parts.extend(view.sources.iter().filter_map(of_server));
         }

@@ -6,16 +6,21 @@ mod client;
 mod discovery;
 mod layer;
 mod lists;
+mod lookup;
 pub mod names;
+mod record;
 mod reload;
 mod requests;
 mod resources;
 mod routing;
+mod search_tools;
 mod server;
+mod sight;
 mod status;
 mod table;
 mod tools;
 mod view;
+mod views;
 mod watch;
 mod workspaces;
 
@@ -31,8 +36,8 @@ use mcpd_proto::{paths::Paths, suggest::did_you_mean};
 use parking_lot::Mutex;
 pub use reload::Changes;
 pub use server::Server;
+pub use sight::Lens;
 pub use tools::Called;
-pub use view::Lens;
 pub use watch::Watch;
 pub use workspaces::Workspace;
 
@@ -50,7 +55,7 @@ pub struct Pool {
     /// Held for a whole reload, so that the results of two are applied in order.
     loader: Arc<tokio::sync::Mutex<Loader>>,
     state: Mutex<State>,
-    views: Mutex<view::Cache>,
+    views: Mutex<views::Cache>,
     links: resources::Links,
 }
 
@@ -122,7 +127,7 @@ impl Pool {
         profile: Option<&str>,
     ) -> Result<Arc<Server>, NotFound> {
         let config = self.config();
-        let is_visible = |name: &str| view::profile_has(&config, profile, name);
+        let is_visible = |name: &str| sight::profile_has(&config, profile, name);
         let own = workspace.and_then(|workspace| workspace.layer.lock().servers.get(name).cloned());
         own.or_else(|| self.state.lock().layer.servers.get(name).cloned()).filter(|_| is_visible(name)).ok_or_else(
             || {

@@ -1,4 +1,4 @@
-//! The names under which tools and prompts appear in the pool.
+//! The names under which tools, prompts and resources appear in the pool.
 //!
 //! A name depends only on its own server's list and on the names of the configured servers, so it is the same whichever
 //! servers happen to be up. Editors lowercase names and collapse `_` and `-`, so names are compared in that folded form.
@@ -17,6 +17,11 @@ const HASH_DIGITS: usize = 8;
 /// `server__tool` as written, whether or not it is a valid name.
 pub fn joined(server: &str, tool: &str) -> String {
     format!("{server}__{tool}")
+}
+
+/// A resource's URI together with its server.
+pub(super) fn qualify(server: &str, uri: &str) -> String {
+    format!("mcpd://{}/{uri}", url::form_urlencoded::byte_serialize(server.as_bytes()).collect::<String>())
 }
 
 /// A name as an editor may see it: lowercase, with each run of other characters than letters and digits as one `_`.

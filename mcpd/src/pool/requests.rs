@@ -2,27 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Client, Server, routing::Purpose};
+use super::{Client, routing::rerouting, search_tools};
 use crate::{
-    protocol::{Json, Kind, Notification, Object, Outcome, RpcError, Text, code, translate},
+    protocol::{Json, Kind, Notification, Object, Outcome, RpcError, Text, code, text_result, translate},
     supervisor::{Failure, Requester},
 };
-
-/// How often a request follows a server that is replaced under it.
-const MAX_REROUTES: usize = 8;
-
-/// Runs `attempt` again for as long as it finds its instance withdrawn.
-pub(super) async fn rerouting<T, F: Future<Output = Result<T, Failure>>>(
-    mut attempt: impl FnMut() -> F,
-) -> Result<T, Failure> {
-    for _ in 0..MAX_REROUTES {
-        match attempt().await {
-            Err(Failure::Rerouted) => tokio::task::yield_now().await,
-            outcome => return outcome,
-        }
-    }
-    Err(Failure::Rerouted)
-}
 
 impl Client {
     /// Answers a bare request. The handshake, subscriptions and log levels are the endpoint's business.
@@ -32,6 +16,20 @@ impl Client {
         }
         // Boxed, so that a tool call's task is not as large as the largest of these.
         Ok(Box::pin(rerouting(|| self.dispatch(method.clone(), params.clone(), requester))).await?)
+    }
+
+    /// A failure of the daemon's own is given as the tool's result, where both the model and the user will read it.
+    async fn call_for_editor(&self, params: Object, requester: &Arc<Requester>) -> Outcome {
+        let name = params.required("name")?;
+        self.find_workspace(requester).await;
+        let outcome = match search_tools::include(&name) && self.view().is_searched() {
+            true => Box::pin(self.discover(&name, params, requester)).await,
+            false => self.call(&name, params, requester).await.outcome,
+        };
+        match outcome {
+            Err(Failure::Timeout(text) | Failure::Unavailable(text)) => Ok(text_result(&text, true)),
+            outcome => Ok(outcome?),
+        }
     }
 
     async fn dispatch(&self, method: Text, mut params: Object, requester: &Arc<Requester>) -> Result<Object, Failure> {
@@ -54,7 +52,7 @@ impl Client {
         }
         match &*method {
             "prompts/get" => {
-                let prompt = self.find(Kind::Prompts, &required(&params, "name")?, requester).await?;
+                let prompt = self.find(Kind::Prompts, &params.required("name")?, requester).await?;
                 params.set("name", &*prompt.key);
                 let mut result = self.relay(&prompt.server, method, params, requester).await?;
                 self.claim_links_in_messages(&prompt.server, &mut result);
@@ -66,21 +64,11 @@ impl Client {
         }
     }
 
-    pub(super) async fn relay(
-        &self,
-        server: &Server,
-        method: Text,
-        params: Object,
-        requester: &Arc<Requester>,
-    ) -> Result<Object, Failure> {
-        self.route(server, requester, Purpose::Call).await?.request(method, params, requester).await
-    }
-
     async fn complete(&self, method: Text, mut params: Object, requester: &Arc<Requester>) -> Result<Object, Failure> {
         let reference = params.object("ref").unwrap_or_default();
         let (found, member) = match reference.string("type").as_deref() {
-            Some("ref/prompt") => (self.find(Kind::Prompts, &required(&reference, "name")?, requester).await?, "name"),
-            _ => (self.find_resource(&required(&reference, "uri")?, requester).await?, "uri"),
+            Some("ref/prompt") => (self.find(Kind::Prompts, &reference.required("name")?, requester).await?, "name"),
+            _ => (self.find_resource(&reference.required("uri")?, requester).await?, "uri"),
         };
         params.set("ref", reference.with(member, &*found.key));
         match self.relay(&found.server, method, params, requester).await {
@@ -103,11 +91,4 @@ impl Client {
             view.sources.first().filter(|_| self.lens.is_direct).and_then(|it| self.running_instance(&it.server));
         instance.inspect(|instance| instance.notify(notification));
     }
-}
-
-pub(super) fn required(params: &Object, member: &str) -> Result<Text, RpcError> {
-    params
-        .get(member)
-        .and_then(Json::to_text)
-        .ok_or_else(|| RpcError::invalid_params(format!("{member:?} must be a string")))
 }

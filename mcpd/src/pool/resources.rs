@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use memchr::memmem;
 use parking_lot::Mutex;
 
-use super::{Client, Server, requests::required, tools::Found, view::View};
+use super::{Client, Server, lookup::Found, names::qualify, sight::Source, view::View};
 use crate::{
     protocol::{Json, Kind, Object, RpcError, Text, code},
     supervisor::{Failure, Requester},
@@ -26,10 +26,6 @@ pub(super) struct Links(Mutex<IndexMap<LinkKey, Arc<str>>>);
 /// The workspace and the URI.
 type LinkKey = (Option<Arc<Path>>, String);
 
-pub(super) fn qualify(server: &str, uri: &str) -> String {
-    format!("mcpd://{}/{uri}", url::form_urlencoded::byte_serialize(server.as_bytes()).collect::<String>())
-}
-
 /// Whether a URI could be an expansion of a template: its literal parts appear in order.
 fn fits(template: &str, uri: &str) -> bool {
     let mut literals = template.split('{').map(|part| part.rsplit('}').next().unwrap_or(part));
@@ -43,9 +39,7 @@ impl Client {
     /// The servers that a URI may belong to, by the strongest evidence there is.
     fn holders(&self, view: &View, uri: &str) -> Vec<Arc<Server>> {
         let with_item = |kind, test: &dyn Fn(&str) -> bool| -> Vec<_> {
-            let has = |source: &&super::view::Source| {
-                source.offer.iter().flat_map(|it| it.items(kind)).any(|item| test(&item.key))
-            };
+            let has = |source: &&Source| source.offer.iter().flat_map(|it| it.items(kind)).any(|item| test(&item.key));
             view.sources.iter().filter(has).map(|source| source.server.clone()).collect()
         };
         let listed = with_item(Kind::Resources, &|listed| listed == uri);
@@ -105,7 +99,7 @@ impl Client {
         mut params: Object,
         requester: &Arc<Requester>,
     ) -> Result<Object, Failure> {
-        let uri = required(&params, "uri")?;
+        let uri = params.required("uri")?;
         let found = self.find_resource(&uri, requester).await?;
         let is_qualified = *found.key != *uri;
         if is_qualified {

@@ -9,6 +9,7 @@ use tokio::time::timeout;
 use super::{Client, Server};
 use crate::{
     config::Scope,
+    protocol::{Object, Text},
     supervisor::{Failure, Instance, Lease, Place, Requester, Roots, sharing_client},
 };
 
@@ -26,7 +27,33 @@ pub(super) enum Purpose {
     List,
 }
 
+/// How often a request follows a server that is replaced under it.
+const MAX_REROUTES: usize = 8;
+
+/// Runs `attempt` again for as long as it finds its instance withdrawn.
+pub(super) async fn rerouting<T, F: Future<Output = Result<T, Failure>>>(
+    mut attempt: impl FnMut() -> F,
+) -> Result<T, Failure> {
+    for _ in 0..MAX_REROUTES {
+        match attempt().await {
+            Err(Failure::Rerouted) => tokio::task::yield_now().await,
+            outcome => return outcome,
+        }
+    }
+    Err(Failure::Rerouted)
+}
+
 impl Client {
+    pub(super) async fn relay(
+        &self,
+        server: &Server,
+        method: Text,
+        params: Object,
+        requester: &Arc<Requester>,
+    ) -> Result<Object, Failure> {
+        self.route(server, requester, Purpose::Call).await?.request(method, params, requester).await
+    }
+
     /// The instance for this client's request, ready to take it.
     pub(super) async fn route(
         &self,

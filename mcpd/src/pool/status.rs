@@ -4,10 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use mcpd_proto::v1::{self, Problem, Severity, State};
 
-use super::{
-    Client, Pool, Server,
-    view::{View, profile_has},
-};
+use super::{Client, Pool, Server, sight::profile_has, view::View};
 use crate::{
     config::{Scope, TransportKind},
     observe::redact,
@@ -30,12 +27,12 @@ impl Pool {
 
     /// Fills in each instance's memory, which takes a walk through the process table.
     pub async fn measure_memory(&self, status: &mut v1::Status) {
-        let trees: Vec<_> =
+        let trees: HashMap<_, _> =
             self.all_servers().iter().flat_map(|it| it.instances()).filter_map(|it| it.report().process).collect();
-        let measure = move || trees.into_iter().map(|(pid, tree)| (pid, tree.memory())).collect::<HashMap<_, _>>();
-        let by_pid = tokio::task::spawn_blocking(measure).await.unwrap_or_default();
         for instance in status.servers.iter_mut().flat_map(|server| &mut server.instances) {
-            instance.memory_bytes = instance.pid.and_then(|pid| by_pid.get(&pid).copied());
+            if let Some(tree) = instance.pid.and_then(|pid| trees.get(&pid)) {
+                instance.memory_bytes = Some(tree.memory().await);
+            }
         }
     }
 

@@ -4,19 +4,16 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    hash::{DefaultHasher, Hash, Hasher},
     sync::{Arc, OnceLock},
 };
 
 use mcpd_proto::attach::Names;
 
 use super::{
-    discovery,
     names::{self, Roster},
-    resources,
-    view::{Source, View},
+    sight::{Sight, Source},
 };
-use crate::protocol::{Item, Json, Kind};
+use crate::protocol::{Item, Kind};
 
 pub(super) struct Row {
     /// The name or URI that the client sees.
@@ -24,9 +21,10 @@ pub(super) struct Row {
     /// The server's own.
     pub key: Arc<str>,
     pub source: usize,
-    position: usize,
+    /// In its source's list.
+    pub position: usize,
     /// Whether it is listed under search discovery too.
-    is_pinned: bool,
+    pub is_pinned: bool,
 }
 
 #[derive(Default)]
@@ -38,15 +36,14 @@ pub(super) struct Table {
     pub denied: Vec<(usize, Arc<str>)>,
     by_shown: HashMap<Arc<str>, usize>,
     by_alias: OnceLock<HashMap<String, Vec<usize>>>,
-    listing: OnceLock<(Json, u64)>,
 }
 
 impl Table {
-    pub fn new(view: &View, kind: Kind) -> Self {
+    pub fn new(sight: &Sight, kind: Kind) -> Self {
         let mut table = Self::default();
-        let roster = Roster::new(view.roster.iter().map(|name| &**name));
+        let roster = Roster::new(sight.roster.iter().map(|name| &**name));
         let mut taken = HashSet::new();
-        for (index, source) in view.sources.iter().enumerate() {
+        for (index, source) in sight.sources.iter().enumerate() {
             let Some(list) = source.offer.as_ref().and_then(|offer| offer.list(kind)) else { continue };
             table.warnings.extend(list.warnings.iter().map(|warning| (index, warning.clone())));
             let keys: Vec<_> = list.items.iter().map(|item| item.key.as_str()).collect();
@@ -57,10 +54,10 @@ impl Table {
                 let (named, key) = (names.next(), Arc::<str>::from(item.key.as_str()));
                 let shown = named.as_ref().map_or_else(|| key.clone(), |named| named.name.as_str().into());
                 let mut row = Row { shown, key, source: index, position, is_pinned: false };
-                if kind == Kind::Tools && !table.filter(view, source, &mut row) {
+                if kind == Kind::Tools && !table.filter(sight, source, &mut row) {
                     continue;
                 }
-                if view.lens.is_direct {
+                if sight.lens.is_direct {
                     row.shown = row.key.clone();
                 } else if !table.vet(
                     kind,
@@ -74,25 +71,25 @@ impl Table {
                 table.rows.push(row);
             }
         }
-        if !view.lens.is_direct {
-            table.respell(view, kind);
+        if !sight.lens.is_direct {
+            table.respell(sight, kind);
         }
         table.by_shown = table.rows.iter().enumerate().map(|(index, row)| (row.shown.clone(), index)).collect();
         table
     }
 
-    fn filter(&mut self, view: &View, source: &Source, row: &mut Row) -> bool {
-        if source.entry.filter.is_empty() && view.profile.is_none() {
+    fn filter(&mut self, sight: &Sight, source: &Source, row: &mut Row) -> bool {
+        if source.entry.filter.is_empty() && sight.profile.is_none() {
             return true;
         }
         let server = source.server.name();
         let spellings = [&*row.key, &row.shown, &names::joined(server, &row.key), &names::omp(server, &row.key)];
         if !source.entry.filter.permits(&spellings) {
-            self.denied.extend(view.profile.is_none().then(|| (row.source, row.key.clone())));
+            self.denied.extend(sight.profile.is_none().then(|| (row.source, row.key.clone())));
             return false;
         }
-        row.is_pinned = view.profile.as_ref().is_some_and(|profile| profile.pinned.permits(&spellings));
-        view.profile.as_ref().is_none_or(|profile| profile.filter.permits(&spellings))
+        row.is_pinned = sight.profile.as_ref().is_some_and(|profile| profile.pinned.permits(&spellings));
+        sight.profile.as_ref().is_none_or(|profile| profile.filter.permits(&spellings))
     }
 
     /// Whether the item can stand in the pool. Notes what was wrong with it either way.
@@ -116,10 +113,10 @@ impl Table {
     }
 
     /// Applies the spellings that depend on the whole list.
-    fn respell(&mut self, view: &View, kind: Kind) {
-        let server = |row: &Row| view.sources[row.source].server.name();
+    fn respell(&mut self, sight: &Sight, kind: Kind) {
+        let server = |row: &Row| sight.sources[row.source].server.name();
         match kind {
-            Kind::Tools if view.lens.names == Names::Omp => {
+            Kind::Tools if sight.lens.names == Names::Omp => {
                 let pairs: Vec<_> = self.rows.iter().map(|row| (server(row), &*row.key)).collect();
                 let names = names::distinct_omp(&pairs);
                 self.rows.iter_mut().zip(names).for_each(|(row, name)| row.shown = name.into());
@@ -129,7 +126,7 @@ impl Table {
                 let mut holders = HashMap::<Arc<str>, usize>::new();
                 self.rows.iter().for_each(|row| *holders.entry(row.key.clone()).or_default() += 1);
                 for row in self.rows.iter_mut().filter(|row| holders[&row.key] > 1) {
-                    row.shown = resources::qualify(server(row), &row.key).into();
+                    row.shown = names::qualify(server(row), &row.key).into();
                 }
             }
         }
@@ -140,11 +137,11 @@ impl Table {
     }
 
     /// The rows that a name fits under any other spelling.
-    pub fn aliased(&self, view: &View, name: &str) -> Vec<&Row> {
+    pub fn aliased(&self, sight: &Sight, name: &str) -> Vec<&Row> {
         let by_alias = self.by_alias.get_or_init(|| {
             let mut by_alias = HashMap::<String, Vec<usize>>::new();
             for (index, row) in self.rows.iter().enumerate() {
-                for alias in aliases(view.sources[row.source].server.name(), &row.key) {
+                for alias in aliases(sight.sources[row.source].server.name(), &row.key) {
                     by_alias.entry(alias).or_default().push(index);
                 }
             }
@@ -156,35 +153,4 @@ impl Table {
 
 pub(super) fn aliases(server: &str, own: &str) -> HashSet<String> {
     HashSet::from([own.into(), names::joined(server, own), names::omp(server, own), names::older_omp(server, own)])
-}
-
-impl View {
-    pub fn item(&self, kind: Kind, row: &Row) -> Option<&Item> {
-        self.sources[row.source].offer.as_ref()?.items(kind).get(row.position)
-    }
-
-    /// A row's definition as the client is given it.
-    pub fn definition(&self, kind: Kind, row: &Row) -> Option<Json> {
-        let item = self.item(kind, row)?;
-        let definition =
-            if self.lens.is_direct { &item.definition } else { item.repaired(kind).definition.as_ref()? };
-        if row.shown == row.key {
-            return Some(definition.clone());
-        }
-        Some(definition.to_object()?.with(kind.key(), &*row.shown).into())
-    }
-
-    /// The whole list as a JSON array, and a digest by which to tell whether it has changed.
-    pub fn listing(&self, kind: Kind) -> &(Json, u64) {
-        let table = self.table(kind);
-        table.listing.get_or_init(|| {
-            let is_searched = kind == Kind::Tools && self.is_searched();
-            let fixed = discovery::TOOLS.into_iter().filter(|_| is_searched);
-            let rows = table.rows.iter().filter(|row| !is_searched || row.is_pinned);
-            let listing = Json::array(fixed.chain(rows.filter_map(|row| self.definition(kind, row))));
-            let mut hasher = DefaultHasher::new();
-            listing.hash(&mut hasher);
-            (listing, hasher.finish())
-        })
-    }
 }

@@ -5,7 +5,11 @@ use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::{Client, requests::rerouting, resources::qualify, routing::Purpose};
+use super::{
+    Client,
+    names::qualify,
+    routing::{Purpose, rerouting},
+};
 use crate::{
     protocol::{Kind, MAX_CALLS_IN_FLIGHT, Notification, Object, RpcError},
     supervisor::{Channel, FIRST_LIST_WAIT, Failure, Requester, Subscription},

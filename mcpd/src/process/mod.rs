@@ -102,20 +102,28 @@ impl Tree {
         }
     }
 
-    /// The living members.
-    pub fn members(&self) -> Vec<Member> {
-        let Some(census) = census::recent() else { return Vec::new() };
-        census.members(self.tag).iter().copied().filter(|member| member.is_alive()).collect()
+    pub async fn members(&self) -> HashSet<Member> {
+        self.inspect(HashSet::from_iter).await
     }
 
     /// Whether any thread of any member is running, runnable or waiting on a disk.
-    pub fn is_working(&self) -> bool {
-        self.members().into_iter().any(Member::is_working)
+    pub async fn is_working(&self) -> bool {
+        self.inspect(|members| members.into_iter().any(Member::is_working)).await
     }
 
     /// The proportional set size of all members, in bytes.
-    pub fn memory(&self) -> u64 {
-        self.members().into_iter().filter_map(Member::memory).sum()
+    pub async fn memory(&self) -> u64 {
+        self.inspect(|members| members.into_iter().filter_map(Member::memory).sum()).await
+    }
+
+    /// Looks at the living members on another thread, since walking the process table takes milliseconds.
+    async fn inspect<T: Default + Send + 'static>(&self, look: fn(Vec<Member>) -> T) -> T {
+        let tag = self.tag;
+        let walk = move || {
+            let census = census::recent()?;
+            Some(look(census.members(tag).iter().copied().filter(|member| member.is_alive()).collect()))
+        };
+        tokio::task::spawn_blocking(walk).await.ok().flatten().unwrap_or_default()
     }
 }
 

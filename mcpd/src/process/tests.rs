@@ -23,8 +23,8 @@ async fn a_descendant_that_sheds_parent_session_and_environment_is_still_ended()
     let (_neighbour, _its_tree, bystander) = spawn(PLAIN).await;
     child.wait().await.unwrap();
     sleep(Duration::from_millis(25)).await;
-    assert_eq!(tree.members(), [escaped]);
-    assert!(tree.memory() > 0);
+    assert_eq!(tree.members().await, [escaped].into());
+    assert!(tree.memory().await > 0);
 
     tree.terminate(Duration::from_millis(50)).await;
     assert!(!escaped.is_alive());

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, fmt};
 
-use super::{Json, Object};
+use super::{Json, Object, Text};
 
 pub mod code {
     pub const PARSE_ERROR: i64 = -32700;
@@ -72,6 +72,15 @@ impl RpcError {
 
     pub fn data(&self) -> Option<&Json> {
         self.0.get("data")
+    }
+}
+
+impl Object {
+    /// A parameter that the request can't do without.
+    pub fn required(&self, key: &str) -> Result<Text, RpcError> {
+        self.get(key)
+            .and_then(Json::to_text)
+            .ok_or_else(|| RpcError::invalid_params(format!("{key:?} must be a string")))
     }
 }
 

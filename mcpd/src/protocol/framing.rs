@@ -3,6 +3,7 @@
 use std::mem;
 
 use bytes::Bytes;
+use mcpd_proto::config::too_large;
 
 use super::{Invalid, Json, RpcError};
 
@@ -54,13 +55,6 @@ impl Lines {
             None => Frame::Line(mem::take(&mut self.partial).into()),
         }
     }
-}
-
-/// The one wording of the size limit, on every transport.
-pub fn too_large(limit: usize) -> String {
-    const MIB: usize = 1 << 20;
-    let size = if limit.is_multiple_of(MIB) { format!("{} MiB", limit / MIB) } else { format!("{limit} bytes") };
-    format!("the message is larger than the limit of {size}; `max_message_size` in the config raises it")
 }
 
 /// Finds the top-level `id` and `method` of a message that can't be parsed, in constant memory.

@@ -29,29 +29,20 @@ impl Session {
 
     /// Called before each call. Whatever runs before the first one is the server itself.
     pub async fn note_own_processes(&self) {
-        self.own_processes.get_or_init(|| self.processes()).await;
+        if let Some((_, tree)) = &self.process {
+            self.own_processes.get_or_init(|| Box::pin(tree.members())).await;
+        }
     }
 
     /// Whether a program that one of its tools launched is still running.
     pub async fn has_launched_programs(&self) -> bool {
-        match self.own_processes.get() {
-            Some(own) => !self.processes().await.is_subset(own),
-            None => false,
-        }
+        let (Some((_, tree)), Some(own)) = (&self.process, self.own_processes.get()) else { return false };
+        !tree.members().await.is_subset(own)
     }
 
     /// Whether it is using a processor or a disk just now.
     pub async fn is_working(&self) -> bool {
-        self.inspect(Tree::is_working).await
-    }
-
-    async fn processes(&self) -> HashSet<Member> {
-        self.inspect(|tree| tree.members().into_iter().collect()).await
-    }
-
-    /// Walking the process table takes milliseconds, which other clients should not have to wait.
-    async fn inspect<T: Default + Send + 'static>(&self, look: fn(&Tree) -> T) -> T {
-        let Some((_, tree)) = self.process.clone() else { return T::default() };
-        tokio::task::spawn_blocking(move || look(&tree)).await.unwrap_or_default()
+        let Some((_, tree)) = &self.process else { return false };
+        tree.is_working().await
     }
 }

@@ -110,7 +110,8 @@ impl Child {
     /// After it exited or closed a pipe by itself.
     pub async fn bury(mut self, link: &Link) -> Ending {
         link.end(Ending::new(Remedy::Restart, "it exited"));
-        let exit = self.finish(CRASH_GRACE, CRASH_GRACE).await;
+        let _ = timeout(CRASH_GRACE, self.process.wait()).await;
+        let exit = self.finish(CRASH_GRACE).await;
         let reason = match exit.status.filter(|_| exit.stopped == Stopped::OnEof) {
             Some(status) => describe(status),
             None => link.ended().await.reason,
@@ -128,22 +129,17 @@ impl Child {
         self.stdin.close();
         let _ = timeout(LONGEST_EOF_GRACE, async {
             let mut patience = EOF_GRACE;
-            while timeout(patience, self.process.wait()).await.is_err() && self.is_working().await {
+            while timeout(patience, self.process.wait()).await.is_err() && self.tree.is_working().await {
                 patience = CRASH_GRACE;
             }
         })
         .await;
-        self.finish(Duration::ZERO, TERM_GRACE).await
+        self.finish(TERM_GRACE).await
     }
 
-    async fn is_working(&self) -> bool {
-        let tree = self.tree.clone();
-        tokio::task::spawn_blocking(move || tree.is_working()).await.unwrap_or_default()
-    }
-
-    async fn finish(&mut self, before_term: Duration, before_kill: Duration) -> Exit {
-        let left_by_itself = timeout(before_term, self.process.wait()).await.is_ok()
-            || self.process.try_wait().is_ok_and(|status| status.is_some());
+    /// Ends whatever is left of its tree.
+    async fn finish(&mut self, before_kill: Duration) -> Exit {
+        let left_by_itself = self.process.try_wait().is_ok_and(|status| status.is_some());
         self.tree.terminate(before_kill).await;
         self.writer.shutdown().await;
         let status = timeout(CRASH_GRACE, self.process.wait()).await.ok().and_then(Result::ok);

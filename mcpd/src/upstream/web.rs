@@ -11,6 +11,7 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt};
+use mcpd_proto::config::too_large;
 use parking_lot::Mutex;
 use reqwest::{
     Client, Method, Response, StatusCode,
@@ -24,7 +25,6 @@ use super::{Ending, Fault, Link, Options, Remedy};
 use crate::{
     config::{Remote, TransportKind},
     observe::redact,
-    protocol::framing::too_large,
     secrets::{AuthError, Login, has_own_credentials},
 };
 
