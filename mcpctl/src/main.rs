@@ -38,6 +38,7 @@ struct Cli {
 
 fn main() -> ExitCode {
     verbs::answer_shell();
-    let outcome = Cli::parse().verb.run().and_then(|status| ui::finish().map(|()| status));
+    let verb = verbs::parse_connect().unwrap_or_else(|| Cli::parse().verb);
+    let outcome = verb.run().and_then(|status| ui::finish().map(|()| status));
     outcome.unwrap_or_else(|error| failure::report(&error))
 }

@@ -1,9 +1,9 @@
 //! The connection to the daemon, and its replacement when the daemon goes.
 
 use std::{
-    io::{self, Read, Write},
+    io::{self, Write},
     net::Shutdown,
-    os::{fd::AsFd, unix::net::UnixStream},
+    os::unix::net::UnixStream,
     sync::{
         Arc, Condvar, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicUsize, Ordering},
@@ -15,7 +15,6 @@ use std::{
 
 use anyhow::{Context, bail};
 use mcpd_proto::attach::Attach;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::{
     Output,
@@ -208,7 +207,7 @@ impl Link {
 
     /// Passes the daemon's lines to the editor until the connection ends.
     fn relay(&self, stream: &UnixStream, replayed: Sender<Option<String>>) {
-        let mut incoming = Lines::new(WhenReadable(stream));
+        let mut incoming = Lines::of_two_way(stream);
         while let Batch::Lines(batch) = incoming.next(usize::MAX) {
             // Stays empty, and nothing is copied, unless a line is swallowed.
             let mut edited = Outbox::default();
@@ -287,17 +286,6 @@ impl Link {
         let mut to_editor = Outbox::default();
         change(&mut lock(&self.session), &mut to_editor);
         self.tell_editor(&to_editor.0);
-    }
-}
-
-/// A thread that blocks in `read` on a Unix socket is also woken whenever the peer takes what was written to it. One
-/// that blocks in `poll` is not, which saves a wake-up in each call.
-struct WhenReadable<'a>(&'a UnixStream);
-
-impl Read for WhenReadable<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        poll(&mut [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE)?;
-        self.0.read(buffer)
     }
 }
 

@@ -48,6 +48,15 @@ pub fn each(line: &[u8], mut visit: impl FnMut(Envelope, &[u8])) {
     }
 }
 
+/// The id of a result from the daemon, which writes it first, so that the result itself needn't be scanned.
+pub fn result_id(line: &[u8]) -> Option<&str> {
+    let rest = line.strip_prefix(br#"{"jsonrpc":"2.0","id":"#)?;
+    let mut values = serde_json::Deserializer::from_slice(rest).into_iter::<IgnoredAny>();
+    values.next()?.ok()?;
+    let (id, rest) = rest.split_at(values.byte_offset());
+    str::from_utf8(id).ok().filter(|_| rest.starts_with(br#","result":"#))
+}
+
 /// The envelopes on a line that is too long to hold, and whether it is a batch. An id may well come last.
 pub fn skim(line: &mut dyn BufRead) -> (Vec<Envelope>, bool) {
     if line.fill_buf().is_ok_and(is_batch) {

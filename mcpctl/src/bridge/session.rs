@@ -1,8 +1,10 @@
 //! What the bridge remembers of a conversation, so that it can carry on with another daemon. No I/O.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::message::{self, Envelope, INTERNAL_ERROR, Outbox, field};
+use serde::de::IgnoredAny;
+
+use super::message::{self, INTERNAL_ERROR, Outbox, field};
 
 const LOST: &str = "mcpd stopped before it answered, so the outcome is unknown. The request was not sent again; \
                     check whether it took effect before repeating it";
@@ -33,7 +35,7 @@ enum Kind {
 #[derive(Default)]
 pub struct Session {
     lines: u64,
-    open: HashMap<String, Open>,
+    open: BTreeMap<String, Open>,
     /// The ids of the daemon's requests that the editor has yet to answer.
     questions: BTreeSet<String>,
     /// The params of the `initialize` and the `logging/setLevel` that succeeded.
@@ -107,9 +109,12 @@ impl Session {
 
     /// Notes a line from the daemon. Whatever the editor should get in its place goes into `instead`.
     pub fn received(&mut self, line: &[u8], instead: &mut Outbox) -> Verdict {
+        if let Some(id) = message::result_id(line) {
+            return self.answered(id, None, line, instead);
+        }
         let mut verdict = Verdict::Pass;
         message::each(line, |envelope, text| match (envelope.method.as_deref(), envelope.id()) {
-            (None, Some(id)) => verdict = self.answered(id, &envelope, text, instead),
+            (None, Some(id)) => verdict = self.answered(id, envelope.error, text, instead),
             (Some(_), Some(id)) => drop(self.questions.insert(id.to_owned())),
             (Some("notifications/cancelled"), None) => {
                 let id = field(text, &["params", "requestId"]).unwrap_or_default();
@@ -121,9 +126,9 @@ impl Session {
         verdict
     }
 
-    fn answered(&mut self, id: &str, envelope: &Envelope, answer: &[u8], instead: &mut Outbox) -> Verdict {
+    fn answered(&mut self, id: &str, error: Option<IgnoredAny>, answer: &[u8], instead: &mut Outbox) -> Verdict {
         match self.open.remove(id).map(|open| open.kind) {
-            Some(Kind::Repeatable { method, text, .. }) => match (method.as_str(), envelope.error) {
+            Some(Kind::Repeatable { method, text, .. }) => match (method.as_str(), error) {
                 ("initialize", None) => self.handshake = Some(params(&text)),
                 ("logging/setLevel", None) => self.log_level = Some(params(&text)),
                 ("resources/subscribe", Some(_)) => drop(self.subscriptions.remove(&uri(&text))),
@@ -178,7 +183,7 @@ impl Session {
     }
 
     fn fail(&mut self, reason: &str, to_editor: &mut Outbox, mut doomed: impl FnMut(&mut Open) -> bool) {
-        let mut failed: Vec<_> = self.open.extract_if(|_, open| doomed(open)).collect();
+        let mut failed: Vec<_> = self.open.extract_if(.., |_, open| doomed(open)).collect();
         failed.sort_by_key(|(_, open)| open.line);
         for line in failed.chunk_by(|(_, a), (_, b)| a.line == b.line) {
             to_editor.errors(line.iter().map(|(id, _)| id.as_str()), line[0].1.in_batch, INTERNAL_ERROR, reason);

@@ -1,6 +1,8 @@
 //! One file a verb.
 
-use std::process::ExitCode;
+use std::{env, process::ExitCode};
+
+use clap::{Args, FromArgMatches};
 
 mod activity;
 mod add;
@@ -101,6 +103,14 @@ pub enum Verb {
     /// Write the man pages, for packaging
     #[command(hide = true)]
     Man(man::Args),
+}
+
+/// A well-formed `connect`. A bridge lives as long as its editor, and would keep the memory of every verb's parser.
+pub fn parse_connect() -> Option<Verb> {
+    let mut words = env::args_os().skip(1).peekable();
+    words.peek().filter(|verb| *verb == "connect")?;
+    let matches = connect::Args::augment_args(clap::Command::new("connect")).try_get_matches_from(words).ok()?;
+    connect::Args::from_arg_matches(&matches).ok().map(Verb::Connect)
 }
 
 impl Verb {

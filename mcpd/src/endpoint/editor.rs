@@ -1,12 +1,14 @@
 //! One connected editor: a connection on the socket, or an HTTP session.
 
 use std::{
-    collections::{HashMap, hash_map},
+    collections::hash_map,
     sync::{Arc, OnceLock},
 };
 
+use foldhash::HashMap;
 use futures_util::{
-    future::{AbortHandle, AbortRegistration, Abortable, Either, ready},
+    FutureExt,
+    future::{AbortHandle, AbortRegistration, Abortable, BoxFuture, ready},
     stream::FuturesUnordered,
 };
 use parking_lot::Mutex;
@@ -27,6 +29,10 @@ use crate::{
     supervisor::{Channel, Requester},
     wire::{Outbox, OwnedTask, until},
 };
+
+/// The work that ends in a request's response, or in none if it is cancelled. Boxed, since spawning copies a future
+/// several times.
+pub(super) type Answer = BoxFuture<'static, Option<Response>>;
 
 pub(super) struct Editor {
     pub client: Arc<Client>,
@@ -52,16 +58,11 @@ impl Editor {
         Arc::new(Self { client, dialogue, tap, standing, watch, announcer, suspended, in_flight, request_ended })
     }
 
-    /// Takes one message. For a request, returns the work that ends in its response, or in none if it is cancelled.
-    /// `outbox` is where that request's other messages go.
-    pub fn receive(
-        self: &Arc<Self>,
-        message: Result<Message, Invalid>,
-        outbox: &Arc<Outbox>,
-    ) -> Option<impl Future<Output = Option<Response>> + Send + use<>> {
+    /// Takes one message, and returns its answer if it needs one. `outbox` is where a request's other messages go.
+    pub fn receive(self: &Arc<Self>, message: Result<Message, Invalid>, outbox: &Arc<Outbox>) -> Option<Answer> {
         let refusal = match message {
             Ok(Message::Request(request)) => match self.admit(&request) {
-                Ok(admission) => return Some(Either::Left(admission.answer(request, outbox.clone()))),
+                Ok(admission) => return Some(admission.answer(request, outbox.clone()).boxed()),
                 Err(error) => Response { id: request.id, outcome: Err(error) },
             },
             Ok(Message::Notification(notification)) => {
@@ -80,14 +81,14 @@ impl Editor {
                 invalid.into_response()
             }
         };
-        Some(Either::Right(ready(Some(refusal))))
+        Some(ready(Some(refusal)).boxed())
     }
 
     pub fn receive_batch(
         self: &Arc<Self>,
         messages: Vec<Result<Message, Invalid>>,
         outbox: &Arc<Outbox>,
-    ) -> FuturesUnordered<impl Future<Output = Option<Response>> + Send + use<>> {
+    ) -> FuturesUnordered<Answer> {
         messages.into_iter().filter_map(|message| self.receive(message, outbox)).collect()
     }
 

@@ -36,10 +36,7 @@ fn bounded(response: Response, backlog: &Backlog) -> Message {
 }
 
 /// The responses to a batch as one array, unless none of its messages has one.
-async fn gather(
-    answers: FuturesUnordered<impl Future<Output = Option<Response>>>,
-    backlog: &Arc<Backlog>,
-) -> Option<String> {
+async fn gather(answers: FuturesUnordered<editor::Answer>, backlog: &Arc<Backlog>) -> Option<String> {
     // Each counts against the client while the others are awaited.
     let charge = |response| backlog.charge(bounded(response, backlog).encode());
     let responses: Vec<Bytes> = answers.filter_map(std::future::ready).map(charge).collect().await;

@@ -9,7 +9,7 @@ use axum::{
     Router,
     extract::Request,
     http::{
-        HeaderMap, HeaderValue, StatusCode,
+        HeaderMap, HeaderName, HeaderValue, StatusCode,
         header::{AUTHORIZATION, HOST, ORIGIN},
     },
     response::{IntoResponse, Response},
@@ -21,6 +21,7 @@ use tower::{Service, service_fn};
 use super::{ApiError, is_local, tls::Identity};
 use crate::secrets::tokens::{Grant, Tokens};
 
+const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
 const HEALTH_PATH: &str = "/healthz";
 
 pub struct Guard {
@@ -82,7 +83,7 @@ impl Guard {
             let (scheme, token) = value.as_bytes().split_at_checked("Bearer ".len())?;
             scheme.eq_ignore_ascii_case(b"Bearer ").then(|| token.trim_ascii())
         });
-        let presented = || bearer.into_iter().chain(headers.get("x-api-key").map(HeaderValue::as_bytes));
+        let presented = || bearer.into_iter().chain(headers.get(API_KEY).map(HeaderValue::as_bytes));
         if let Some(grant) = presented().find_map(|token| self.tokens.grant(token)) {
             return Ok(grant);
         }

@@ -1,11 +1,11 @@
 //! Counts of calls and their latency, by server, tool and outcome.
 
 use std::{
-    collections::HashMap,
     fmt::{self, Write},
     sync::Arc,
 };
 
+use foldhash::HashMap;
 use mcpd_proto::v1::{State, Status};
 use parking_lot::Mutex;
 use prometheus_client::{

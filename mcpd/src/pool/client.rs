@@ -1,12 +1,12 @@
 //! One client of the pool: an editor's connection or session, or a single call with its continuations.
 
 use std::{
-    collections::HashMap,
     path::Path,
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::{Lens, NotFound, Pool, Server, Workspace, view::View};
@@ -90,7 +90,7 @@ impl Pool {
             roots_epoch: 0,
             workspace_epoch: None,
             view: None,
-            used: HashMap::new(),
+            used: HashMap::default(),
             connections: 0,
             last_seen: Instant::now(),
         };

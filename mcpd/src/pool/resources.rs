@@ -3,10 +3,13 @@
 //! A URI is left as it is wherever it leads to just one server, because editors open some kinds by themselves. Otherwise
 //! it is shown as `mcpd://SERVER/URI`.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::Path,
+    sync::{Arc, LazyLock},
+};
 
 use indexmap::IndexMap;
-use memchr::memmem;
+use memchr::memmem::Finder;
 use parking_lot::Mutex;
 
 use super::{Client, Server, lookup::Found, names::qualify, sight::Source, view::View};
@@ -131,8 +134,8 @@ impl Client {
     }
 
     fn may_have_links(&self, result: &Object, member: &str) -> bool {
-        !self.lens.is_direct
-            && result.get(member).is_some_and(|it| memmem::find(it.text().as_bytes(), br#""resource_link""#).is_some())
+        static LINK: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#""resource_link""#));
+        !self.lens.is_direct && result.get(member).is_some_and(|it| LINK.find(it.text().as_bytes()).is_some())
     }
 
     /// The block with its URI qualified, if it is a link that would otherwise lead elsewhere.

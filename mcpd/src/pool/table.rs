@@ -3,10 +3,11 @@
 //! This is the one place where `allow` and `deny` are applied. Whatever is listed, searched or called comes from here.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashSet,
     sync::{Arc, OnceLock},
 };
 
+use foldhash::HashMap;
 use mcpd_proto::attach::Names;
 
 use super::{
@@ -123,7 +124,7 @@ impl Table {
             }
             Kind::Tools | Kind::Prompts => {}
             Kind::Resources | Kind::Templates => {
-                let mut holders = HashMap::<Arc<str>, usize>::new();
+                let mut holders = HashMap::<Arc<str>, usize>::default();
                 self.rows.iter().for_each(|row| *holders.entry(row.key.clone()).or_default() += 1);
                 for row in self.rows.iter_mut().filter(|row| holders[&row.key] > 1) {
                     row.shown = names::qualify(server(row), &row.key).into();
@@ -139,7 +140,7 @@ impl Table {
     /// The rows that a name fits under any other spelling.
     pub fn aliased(&self, sight: &Sight, name: &str) -> Vec<&Row> {
         let by_alias = self.by_alias.get_or_init(|| {
-            let mut by_alias = HashMap::<String, Vec<usize>>::new();
+            let mut by_alias = HashMap::<String, Vec<usize>>::default();
             for (index, row) in self.rows.iter().enumerate() {
                 for alias in aliases(sight.sources[row.source].server.name(), &row.key) {
                     by_alias.entry(alias).or_default().push(index);

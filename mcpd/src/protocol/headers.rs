@@ -2,15 +2,16 @@
 
 use std::collections::HashSet;
 
+use axum::http::HeaderName;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
 use super::{Json, Object};
 
-pub const VERSION: &str = "mcp-protocol-version";
-pub const SESSION: &str = "mcp-session-id";
-pub const METHOD: &str = "mcp-method";
-pub const NAME: &str = "mcp-name";
+pub const VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
+pub const SESSION: HeaderName = HeaderName::from_static("mcp-session-id");
+pub const METHOD: HeaderName = HeaderName::from_static("mcp-method");
+pub const NAME: HeaderName = HeaderName::from_static("mcp-name");
 
 const ANNOTATION: &str = "x-mcp-header";
 const ENCODED: (&str, &str) = ("=?base64?", "?=");

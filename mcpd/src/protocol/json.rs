@@ -5,16 +5,13 @@
 
 use std::{borrow::Cow, fmt};
 
-use serde::{
-    Deserialize, Deserializer, Serialize, Serializer,
-    de::{DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Visitor},
-};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::IgnoredAny};
 use serde_json::{Value, value::RawValue};
 
-use super::Text;
+use super::{Text, cursor::Cursor};
 
 /// How many members or items are opened at one level. Each costs ten times the few bytes that it may have come in.
-const MAX_OPENED: usize = 100_000;
+pub(super) const MAX_OPENED: usize = 100_000;
 
 /// One valid JSON value with no line breaks, so that it fits a stdio line or an SSE event.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -23,8 +20,8 @@ pub struct Json(Text);
 impl Json {
     pub fn parse(text: impl Into<Text>) -> serde_json::Result<Self> {
         let text = on_one_line(text.into())?;
-        let raw: &RawValue = serde_json::from_str(&text)?;
-        Ok(Self::slice(&text, raw))
+        serde_json::from_str::<IgnoredAny>(&text)?;
+        Ok(Self(text))
     }
 
     /// For JSON written in our own source.
@@ -32,8 +29,9 @@ impl Json {
         Self(Text::from_static(text))
     }
 
-    pub(super) fn slice(source: &Text, raw: &RawValue) -> Self {
-        Self(source.slice_ref(raw.get()))
+    /// A value that a [`Cursor`] has found in `source`.
+    pub(super) fn slice(source: &Text, value: &str) -> Self {
+        Self(source.slice_ref(value))
     }
 
     pub fn array<J: std::borrow::Borrow<Self>>(items: impl IntoIterator<Item = J>) -> Self {
@@ -92,10 +90,7 @@ impl Json {
 
     /// Like [`Self::as_str`], sharing the buffer where it can.
     pub fn to_text(&self) -> Option<Text> {
-        Some(match self.as_str()? {
-            Cow::Borrowed(inner) => self.0.slice_ref(inner),
-            Cow::Owned(decoded) => decoded.into(),
-        })
+        Some(shared(&self.0, self.as_str()?))
     }
 
     pub fn as_i64(&self) -> Option<i64> {
@@ -103,8 +98,7 @@ impl Json {
     }
 
     pub fn to_object(&self) -> Option<Object> {
-        let mut reader = self.is_object().then(|| serde_json::Deserializer::from_str(&self.0))?;
-        ObjectSeed(&self.0).deserialize(&mut reader).ok()?
+        Cursor::read(&self.0, |cursor| Object::read(&self.0, cursor))
     }
 
     pub fn to_array(&self) -> Option<Vec<Self>> {
@@ -113,8 +107,8 @@ impl Json {
 
     /// The start of an array of any length.
     pub fn first_items(&self, count: usize) -> Option<Vec<Self>> {
-        let items = serde_json::Deserializer::from_str(&self.0).deserialize_seq(FirstItems(count)).ok()?;
-        Some(items.into_iter().map(|raw| Self::slice(&self.0, raw)).collect())
+        let items = Cursor::read(&self.0, |cursor| cursor.first_items(count))?;
+        Some(items.into_iter().map(|item| Self::slice(&self.0, item)).collect())
     }
 
     /// The value at a path of object keys.
@@ -199,6 +193,16 @@ pub struct Object(Vec<(Text, Json)>);
 impl Object {
     pub const fn new() -> Self {
         Self(Vec::new())
+    }
+
+    /// Opens the object at a cursor whose text lies in `source`.
+    pub(super) fn read(source: &Text, cursor: &mut Cursor) -> Option<Self> {
+        let mut members = Vec::new();
+        cursor.members(|key, cursor| {
+            members.push((key_text(source, key), Json::slice(source, cursor.value()?)));
+            (members.len() <= MAX_OPENED).then_some(())
+        })?;
+        Some(Self(members))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -321,83 +325,24 @@ impl fmt::Debug for Object {
 }
 
 /// A quoted key without its quotes. Needless escapes are undone, so that `"na\u006de"` can't hide from a look-up.
-pub(super) fn key_text(source: &Text, quoted: &str) -> Text {
-    let inner = quoted.get(1..quoted.len().saturating_sub(1)).unwrap_or_default();
-    if inner.contains('\\')
-        && let Ok(decoded) = serde_json::from_str::<String>(quoted)
+pub(super) fn unquoted(key: &str) -> Cow<'_, str> {
+    let inner = key.get(1..key.len().saturating_sub(1)).unwrap_or_default();
+    if inner.bytes().any(|byte| byte == b'\\')
+        && let Ok(decoded) = serde_json::from_str::<String>(key)
         && !needs_escapes(&decoded)
     {
         return decoded.into();
     }
-    source.slice_ref(inner)
+    inner.into()
 }
 
-/// Reads an object whose text lies in the given buffer; any other value is skipped, and gives `None`.
-pub(super) struct ObjectSeed<'a>(pub &'a Text);
-
-impl<'de> DeserializeSeed<'de> for ObjectSeed<'_> {
-    type Value = Option<Object>;
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
-        deserializer.deserialize_any(self)
-    }
+fn key_text(source: &Text, key: &str) -> Text {
+    shared(source, unquoted(key))
 }
 
-macro_rules! skip_scalars {
-    ($($visit:ident($kind:ty)),*) => {$(
-        fn $visit<E>(self, _: $kind) -> Result<Self::Value, E> {
-            Ok(None)
-        }
-    )*};
-}
-
-impl<'de> Visitor<'de> for ObjectSeed<'_> {
-    type Value = Option<Object>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let mut members = Vec::new();
-        while let Some((key, value)) = map.next_entry::<&RawValue, &RawValue>()? {
-            if members.len() == MAX_OPENED {
-                return Err(A::Error::custom(format!("an object has more than the limit of {MAX_OPENED} members")));
-            }
-            members.push((key_text(self.0, key.get()), Json::slice(self.0, value)));
-        }
-        Ok(Some(Object(members)))
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, seq: A) -> Result<Self::Value, A::Error> {
-        IgnoredAny.visit_seq(seq).map(|_| None)
-    }
-
-    /// Peers write `null` for "no parameters" and for "nothing to report".
-    fn visit_unit<E>(self) -> Result<Self::Value, E> {
-        Ok(Some(Object::new()))
-    }
-
-    skip_scalars!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
-}
-
-/// Keeps this many items of an array, and only skips the rest.
-pub(super) struct FirstItems(pub usize);
-
-impl<'de> Visitor<'de> for FirstItems {
-    type Value = Vec<&'de RawValue>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an array")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Self::Value, A::Error> {
-        let mut items = Vec::new();
-        while let Some(item) = seq.next_element()? {
-            if items.len() < self.0 {
-                items.push(item);
-            }
-        }
-        Ok(items)
+fn shared(source: &Text, part: Cow<'_, str>) -> Text {
+    match part {
+        Cow::Borrowed(part) => source.slice_ref(part),
+        Cow::Owned(decoded) => decoded.into(),
     }
 }

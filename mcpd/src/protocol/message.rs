@@ -3,15 +3,12 @@
 use std::fmt;
 
 use bytes::Bytes;
-use serde::{
-    Deserializer,
-    de::{IgnoredAny, MapAccess, Visitor},
-};
-use serde_json::value::RawValue;
+use serde::de::IgnoredAny;
 
 use super::{
     Json, MAX_CALLS_IN_FLIGHT, Object, RpcError, Text, code,
-    json::{FirstItems, ObjectSeed, key_text, needs_escapes, on_one_line},
+    cursor::Cursor,
+    json::{MAX_OPENED, needs_escapes, on_one_line, unquoted},
 };
 
 pub type Outcome = Result<Object, RpcError>;
@@ -90,6 +87,17 @@ impl Invalid {
         skimmer.finish(RpcError::new(code::PARSE_ERROR, format!("Parse error: {cause}")))
     }
 
+    /// Finds out why a text could not be read as a message.
+    fn diagnose(text: &str) -> Self {
+        match serde_json::from_str::<IgnoredAny>(text) {
+            Err(cause) => Self::unparsable(text.as_bytes(), cause),
+            Ok(_) if !text.starts_with('{') => Self::anonymous("a message is a JSON object"),
+            Ok(_) => {
+                Self::unparsable(text.as_bytes(), format!("an object has more than the limit of {MAX_OPENED} members"))
+            }
+        }
+    }
+
     fn anonymous(cause: &str) -> Self {
         Self { id: None, has_method: false, error: RpcError::invalid_request(format!("Invalid request: {cause}")) }
     }
@@ -102,31 +110,26 @@ impl Invalid {
 }
 
 fn parse_batch(text: &Text) -> Incoming {
-    let mut reader = serde_json::Deserializer::from_str(text);
-    match reader.deserialize_seq(FirstItems(MAX_CALLS_IN_FLIGHT + 1)).and_then(|items| reader.end().map(|()| items)) {
-        Err(cause) => Incoming::One(Err(Invalid::unparsable(text.as_bytes(), cause))),
-        Ok(items) if items.is_empty() || items.len() > MAX_CALLS_IN_FLIGHT => {
+    match Cursor::read(text, |cursor| cursor.first_items(MAX_CALLS_IN_FLIGHT + 1)) {
+        None => Incoming::One(Err(Invalid::diagnose(text))),
+        Some(items) if items.is_empty() || items.len() > MAX_CALLS_IN_FLIGHT => {
             Incoming::One(Err(Invalid::anonymous(&format!("a batch holds 1 to {MAX_CALLS_IN_FLIGHT} messages"))))
         }
-        Ok(items) => Incoming::Batch(items.into_iter().map(|raw| parse_one(&text.slice_ref(raw.get()))).collect()),
+        Some(items) => Incoming::Batch(items.into_iter().map(|item| parse_one(&text.slice_ref(item))).collect()),
     }
 }
 
 fn parse_one(text: &Text) -> Result<Message, Invalid> {
-    let mut reader = serde_json::Deserializer::from_str(text);
-    match reader.deserialize_map(EnvelopeVisitor(text)).and_then(|envelope| reader.end().map(|()| envelope)) {
-        Ok(envelope) => envelope.into_message(),
-        Err(cause) if cause.is_data() && !text.starts_with('{') => {
-            Err(Invalid::anonymous("a message is a JSON object"))
-        }
-        Err(cause) => Err(Invalid::unparsable(text.as_bytes(), cause)),
-    }
+    let mut envelope = Envelope::default();
+    Cursor::read(text, |cursor| cursor.members(|key, cursor| envelope.read(text, key, cursor)))
+        .ok_or_else(|| Invalid::diagnose(text))?;
+    envelope.into_message()
 }
 
 /// The outer `Option` says whether the member is there; the inner, whether it is an object.
 #[derive(Default)]
-struct Envelope {
-    version: Option<Json>,
+struct Envelope<'a> {
+    version: Option<&'a str>,
     id: Option<Json>,
     method: Option<Json>,
     params: Option<Option<Object>>,
@@ -135,9 +138,30 @@ struct Envelope {
     has_repeats: bool,
 }
 
-impl Envelope {
+impl<'a> Envelope<'a> {
+    /// Reads the value of one member.
+    fn read(&mut self, source: &Text, key: &str, cursor: &mut Cursor<'a>) -> Option<()> {
+        let json = |cursor: &mut Cursor| Some(Json::slice(source, cursor.value()?));
+        let object = |cursor: &mut Cursor| match cursor.peek()? {
+            b'{' => Object::read(source, cursor).map(Some),
+            // Peers write `null` for "no parameters" and for "nothing to report".
+            _ => Some((cursor.value()? == "null").then(Object::new)),
+        };
+        self.has_repeats |= match &*unquoted(key) {
+            "jsonrpc" => self.version.replace(cursor.value()?).is_some(),
+            "id" => self.id.replace(json(cursor)?).is_some(),
+            "method" => self.method.replace(json(cursor)?).is_some(),
+            "error" => self.error.replace(json(cursor)?).is_some(),
+            "params" => self.params.replace(object(cursor)?).is_some(),
+            "result" => self.result.replace(object(cursor)?).is_some(),
+            _ => cursor.value().map(|_| false)?,
+        };
+        Some(())
+    }
+
     fn into_message(self) -> Result<Message, Invalid> {
-        let id = self.id.clone().filter(|id| id.is_string() || id.is_number());
+        let has_id = self.id.is_some();
+        let id = self.id.filter(|id| id.is_string() || id.is_number());
         let error = self.error.filter(|error| !error.is_null());
         // An id with nothing that marks a response is a request that lacks its method.
         let has_method = self.method.is_some() || (self.result.is_none() && error.is_none());
@@ -146,7 +170,7 @@ impl Envelope {
         if self.has_repeats {
             return Err(invalid("a member of the envelope is repeated"));
         }
-        if self.version.is_none_or(|version| version.text() != r#""2.0""#) {
+        if self.version.is_none_or(|version| version != r#""2.0""#) {
             return Err(invalid(r#""jsonrpc" must be "2.0""#));
         }
         if !has_method {
@@ -163,38 +187,11 @@ impl Envelope {
         if let Some(key) = ROUTING_KEYS.into_iter().find(|key| params.repeats(key)) {
             return Err(refuse(RpcError::invalid_params(format!("{key:?} is repeated in \"params\""))));
         }
-        match (&self.id, &id) {
-            (None, _) => Ok(Message::Notification(Notification { method, params })),
-            (Some(_), Some(id)) => Ok(Message::Request(Request { id: id.clone(), method, params })),
-            (Some(_), None) => Err(invalid("\"id\" must be a string or a number")),
+        match &id {
+            Some(id) => Ok(Message::Request(Request { id: id.clone(), method, params })),
+            None if has_id => Err(invalid("\"id\" must be a string or a number")),
+            None => Ok(Message::Notification(Notification { method, params })),
         }
-    }
-}
-
-struct EnvelopeVisitor<'a>(&'a Text);
-
-impl<'de> Visitor<'de> for EnvelopeVisitor<'_> {
-    type Value = Envelope;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a JSON-RPC message")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Envelope, A::Error> {
-        let mut envelope = Envelope::default();
-        let raw = |map: &mut A| map.next_value().map(|raw| Json::slice(self.0, raw));
-        while let Some(key) = map.next_key::<&RawValue>()? {
-            envelope.has_repeats |= match &*key_text(self.0, key.get()) {
-                "jsonrpc" => envelope.version.replace(raw(&mut map)?).is_some(),
-                "id" => envelope.id.replace(raw(&mut map)?).is_some(),
-                "method" => envelope.method.replace(raw(&mut map)?).is_some(),
-                "error" => envelope.error.replace(raw(&mut map)?).is_some(),
-                "params" => envelope.params.replace(map.next_value_seed(ObjectSeed(self.0))?).is_some(),
-                "result" => envelope.result.replace(map.next_value_seed(ObjectSeed(self.0))?).is_some(),
-                _ => map.next_value::<IgnoredAny>().map(|_| false)?,
-            };
-        }
-        Ok(envelope)
     }
 }
 

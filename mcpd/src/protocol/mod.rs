@@ -1,5 +1,6 @@
 //! JSON-RPC and MCP as data: the envelope, its framing, and translation between revisions. No I/O.
 
+mod cursor;
 mod error;
 pub mod framing;
 pub mod headers;

@@ -12,7 +12,6 @@ use tokio::{
     sync::Notify,
     time::{Instant, sleep},
 };
-use tokio_util::sync::CancellationToken;
 
 use super::{ClientId, Instance, Requester};
 use crate::{
@@ -33,12 +32,13 @@ pub(super) struct Call {
     /// The server's id of the task that it asks about.
     pub task: Option<String>,
     clock: Mutex<Clock>,
-    over: CancellationToken,
+    stopped: Notify,
 }
 
 struct Clock {
     since: Instant,
     open_questions: u32,
+    has_stopped: bool,
 }
 
 impl Call {
@@ -48,12 +48,21 @@ impl Call {
         is_work: bool,
         task: Option<String>,
     ) -> Arc<Self> {
-        let clock = Mutex::new(Clock { since: Instant::now(), open_questions: 0 });
-        Arc::new(Self { requester, progress_token, is_work, task, clock, over: CancellationToken::new() })
+        let clock = Mutex::new(Clock { since: Instant::now(), open_questions: 0, has_stopped: false });
+        Arc::new(Self { requester, progress_token, is_work, task, clock, stopped: Notify::new() })
     }
 
     pub fn restart_clock(&self) {
         self.clock.lock().since = Instant::now();
+    }
+
+    fn end(&self) {
+        self.clock.lock().has_stopped = true;
+        self.stopped.notify_waiters();
+    }
+
+    async fn ended(&self) {
+        until(&self.stopped, || self.clock.lock().has_stopped.then_some(())).await;
     }
 
     pub fn is_waiting_for_user(&self) -> bool {
@@ -91,7 +100,7 @@ impl Call {
         let paused = Pause(candidates);
         tokio::select! {
             biased;
-            _ = join_all(paused.0.iter().map(|call| call.over.cancelled())) => {
+            _ = join_all(paused.0.iter().map(|call| call.ended())) => {
                 Err(RpcError::internal("the call that this request belongs to has ended"))
             }
             answer = self.requester.channel.ask(method, params) => answer,
@@ -218,7 +227,7 @@ impl Drop for Seat<'_> {
         let calls = &self.instance.calls;
         let mut floor = calls.floor.lock();
         let Some(call) = floor.open.remove(&self.id) else { return };
-        call.over.cancel();
+        call.end();
         if call.is_work && !self.is_finished {
             let (client, now) = (call.requester.client, Instant::now());
             floor.lingering.retain(|(other, _, until)| *other != client && *until > now);

@@ -1,6 +1,10 @@
 //! Matches a server's answers to our requests, and hands everything else to the listener.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    mem,
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -35,7 +39,7 @@ pub struct Link {
 #[derive(Default)]
 struct State {
     revision: Option<Revision>,
-    waiting: HashMap<RequestId, Waiter>,
+    waiting: BTreeMap<RequestId, Waiter>,
     /// The server's own requests, by their ids, while we work on them.
     answering: HashMap<Json, OwnedTask>,
     /// Streams that last as long as the connection.
@@ -226,9 +230,7 @@ impl Link {
     pub(super) fn fail_all(&self, reason: &str, consumed: Option<u64>) {
         let mut state = self.state.lock();
         state.answering.clear();
-        let mut waiters: Vec<_> = state.waiting.drain().collect();
-        waiters.sort_by_key(|(id, _)| *id);
-        for (_, waiter) in waiters {
+        for waiter in mem::take(&mut state.waiting).into_values() {
             let was_unread = consumed.is_some_and(|consumed| waiter.position >= consumed);
             let fault = if was_unread { Fault::Undelivered } else { Fault::Interrupted };
             // An error only means that its caller has gone.

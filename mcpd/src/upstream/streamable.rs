@@ -156,7 +156,7 @@ fn session_headers(link: &Link, site: &Site) -> HeaderMap {
     let version =
         link.revision().map(|revision| (headers::VERSION, HeaderValue::from_static(Revision::as_str(revision))));
     let session = site.session.lock().clone().map(|session| (headers::SESSION, session));
-    version.into_iter().chain(session).map(|(name, value)| (HeaderName::from_static(name), value)).collect()
+    version.into_iter().chain(session).collect()
 }
 
 fn mirror(request: &Request, tool: Option<&Json>, headers: &mut HeaderMap) -> Result<(), Fault> {

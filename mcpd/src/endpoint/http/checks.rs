@@ -1,6 +1,6 @@
 //! What the headers of a POST must say, and which status goes with which error.
 
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, HeaderName, StatusCode, header};
 
 use super::reply::Refusal;
 use crate::{
@@ -12,13 +12,13 @@ use crate::{
     },
 };
 
-fn text<'h>(headers: &'h HeaderMap, name: &str) -> Option<&'h str> {
+fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
     headers.get(name).map(|value| value.to_str().unwrap_or_default())
 }
 
 /// A web page can post other types anywhere without asking first.
 pub(super) fn content_type(headers: &HeaderMap) -> Result<(), Refusal> {
-    let essence = text(headers, header::CONTENT_TYPE.as_str()).and_then(|kind| kind.split(';').next());
+    let essence = text(headers, header::CONTENT_TYPE).and_then(|kind| kind.split(';').next());
     if essence.is_some_and(|essence| essence.trim().eq_ignore_ascii_case("application/json")) {
         return Ok(());
     }
@@ -46,15 +46,15 @@ pub(super) fn handshake_version(headers: &HeaderMap) -> Result<(), Refusal> {
 /// A body that names no version is left for the complaint about that.
 pub(super) fn mirrored_version(headers: &HeaderMap, request: &Request) -> Result<(), Refusal> {
     match translate::declared_version(&request.params) {
-        Some(version) => mirrors(headers, headers::VERSION, Some(&version)),
+        Some(version) => mirrors(headers, headers::VERSION.as_str(), Some(&version)),
         None => Ok(()),
     }
 }
 
 pub(super) fn mirrored_request(headers: &HeaderMap, request: &Request, client: &Client) -> Result<(), Refusal> {
-    mirrors(headers, headers::METHOD, Some(&request.method))?;
+    mirrors(headers, headers::METHOD.as_str(), Some(&request.method))?;
     let Some(name) = headers::name_of(&request.method, &request.params) else { return Ok(()) };
-    mirrors(headers, headers::NAME, Some(&name))?;
+    mirrors(headers, headers::NAME.as_str(), Some(&name))?;
     let tool = (&*request.method == "tools/call").then(|| client.listed_tool(&name)).flatten();
     let parameters = tool.and_then(|tool| Mirror::of_tool(&tool).ok()).unwrap_or_default();
     parameters.iter().try_for_each(|it| mirrors(headers, &it.header, it.value(&request.params).as_deref()))

@@ -54,7 +54,7 @@ async fn serve(State(endpoint): State<Arc<Endpoint>>, request: HttpRequest) -> H
     let (mut parts, body) = request.into_parts();
     let answer = async {
         let target = Target::of(&mut parts).await?;
-        let has_session = parts.headers.contains_key(headers::SESSION);
+        let has_session = || parts.headers.contains_key(headers::SESSION);
         match parts.method {
             Method::POST => {
                 checks::content_type(&parts.headers)?;
@@ -63,8 +63,8 @@ async fn serve(State(endpoint): State<Arc<Endpoint>>, request: HttpRequest) -> H
                     .map_err(|error| Refusal::new(error.status, error.message))?;
                 endpoint.post(target, &parts.headers, body.into()).await
             }
-            Method::GET if has_session => Ok(endpoint.sessions.find(&parts.headers, &target)?.listen()),
-            Method::DELETE if has_session => {
+            Method::GET if has_session() => Ok(endpoint.sessions.find(&parts.headers, &target)?.listen()),
+            Method::DELETE if has_session() => {
                 endpoint.sessions.find(&parts.headers, &target)?.end();
                 Ok(StatusCode::OK.into_response())
             }

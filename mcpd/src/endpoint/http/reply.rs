@@ -48,8 +48,15 @@ impl Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> HttpResponse {
-        (self.0, [(header::CONTENT_TYPE, JSON)], Message::Response(self.1).encode()).into_response()
+        json(self.0, Message::Response(self.1).encode().into())
     }
+}
+
+fn json(status: StatusCode, text: Bytes) -> HttpResponse {
+    let mut response = HttpResponse::new(text.into());
+    *response.status_mut() = status;
+    response.headers_mut().insert(header::CONTENT_TYPE, JSON);
+    response
 }
 
 /// Once its reader is gone, an outbox refuses messages, which then take the session's standing stream.
@@ -63,8 +70,9 @@ impl Drop for CloseOnDrop {
 
 pub(super) async fn respond(mut work: Work, outbox: Arc<Outbox>, headers: &HeaderMap) -> HttpResponse {
     let outbox = CloseOnDrop(outbox);
-    let accepts =
-        |kind: &str| headers.get_all(header::ACCEPT).iter().any(|it| it.to_str().is_ok_and(|it| it.contains(kind)));
+    let accepts = |kind: &str| {
+        headers.get_all(header::ACCEPT).iter().any(|it| str::from_utf8(it.as_bytes()).is_ok_and(|it| it.contains(kind)))
+    };
     let takes_stream = accepts("text/event-stream") || !accepts("application/json");
     if !takes_stream {
         outbox.0.close();
@@ -73,7 +81,7 @@ pub(super) async fn respond(mut work: Work, outbox: Arc<Outbox>, headers: &Heade
         biased;
         reply = &mut work => return match reply {
             Some(Reply { status, text }) if outbox.0.is_empty() => {
-                (status, [(header::CONTENT_TYPE, JSON)], outbox.0.bypass(text)).into_response()
+                json(status, outbox.0.bypass(text))
             }
             reply => events(None, Box::pin(std::future::ready(reply)), outbox),
         },

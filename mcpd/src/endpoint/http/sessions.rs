@@ -1,7 +1,6 @@
 //! The sessions of HTTP clients that opened with `initialize`.
 
 use std::{
-    collections::HashMap,
     sync::{Arc, OnceLock, Weak},
     time::Duration,
 };
@@ -10,6 +9,7 @@ use axum::{
     http::{HeaderMap, StatusCode},
     response::Response as HttpResponse,
 };
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
