@@ -12,6 +12,7 @@ pub mod file;
 pub mod keyring;
 pub mod keys;
 pub mod listener;
+mod outcome;
 pub mod plan;
 mod pool;
 mod rewire;

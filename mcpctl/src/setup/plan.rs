@@ -3,15 +3,15 @@
 use std::path::PathBuf;
 
 use mcpd_proto::paths::Paths;
-use serde::Serialize;
 
 use super::{
     editor::Editor,
     file::{self, FileEdit},
     keyring::Stored,
     listener::Listener,
+    outcome::Outcome,
     pool::{Place, Pool},
-    rewire::{Mode, Rewiring},
+    rewire::{Mode, Move, Rewiring},
     survey::{Kind, Survey},
     wiring,
 };
@@ -24,36 +24,6 @@ pub struct Plan {
     pub outcomes: Vec<Outcome>,
     /// Editors that are left as they are because their files can't be read or written, and the cause.
     pub skipped: Vec<(Editor, String)>,
-}
-
-/// What becomes of one of an editor's servers.
-#[derive(Serialize)]
-pub struct Outcome {
-    pub editor: Editor,
-    pub name: String,
-    pub action: Action,
-    pub pool_name: Option<String>,
-    pub enabled: bool,
-    /// Whether the editor reaches it through an entry of its own, in place of the pool's.
-    pub own_entry: bool,
-    /// Why it stays or has its own entry, and what will differ.
-    pub notes: Vec<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Action {
-    Moved,
-    /// The pool has the same server.
-    Merged,
-    Stays,
-}
-
-/// An editor's entry, by its index, and the member of the pool that it became.
-pub struct Move {
-    pub entry: usize,
-    pub member: usize,
-    pub merged: bool,
 }
 
 impl Plan {

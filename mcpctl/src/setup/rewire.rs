@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use super::{
     convert::Converted,
     file::Change,
-    plan::{Action, Move, Outcome},
+    outcome::{Action, Outcome},
     pool::Member,
     survey::{Kind, Survey},
     wiring::Wiring,
@@ -41,6 +41,13 @@ impl Mode {
     fn is_per_server(self) -> bool {
         self == Self::Chosen { per_server: true }
     }
+}
+
+/// An editor's entry, by its index, and the member of the pool that it became.
+pub struct Move {
+    pub entry: usize,
+    pub member: usize,
+    pub merged: bool,
 }
 
 pub struct Rewiring<'a> {

@@ -10,7 +10,7 @@ use similar::TextDiff;
 use super::{
     file::{self, Change, FileEdit},
     keys,
-    plan::{Action, Outcome},
+    outcome::{Action, Outcome},
     toml,
 };
 use crate::ui::{self, BAD, BOLD, Cell, DIM, GOOD, NAME, PLAIN, Table, WARN, paint, say, units::count};
