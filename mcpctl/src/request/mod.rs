@@ -21,11 +21,12 @@ use serde_json::{Value, json, value::RawValue};
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
-use self::{arguments::join_object, raw::Object};
+use self::{arguments::join_object, content::Output, raw::Object};
 use crate::{
     daemon::Control,
     failure::{self, Interrupted},
-    ui::{self, DIM, Spinner, note, paint},
+    selection::Select,
+    ui::{self, DIM, Format, Spinner, note, paint},
 };
 
 const METHOD_NOT_FOUND: i64 = -32601;
@@ -33,7 +34,7 @@ const MOST_PAGES: usize = 1000;
 
 /// A JSON-RPC error in place of a result.
 #[derive(Debug)]
-pub struct Refusal(v1::Error);
+struct Refusal(v1::Error);
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -48,8 +49,30 @@ impl fmt::Display for Refusal {
 
 impl std::error::Error for Refusal {}
 
+/// The flags of every verb that makes a request.
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    pub output: Output,
+    #[command(flatten)]
+    pub select: Select,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+impl Options {
+    /// Makes the request, and with `--json` prints its outcome. A refusal is put down to `culprit`.
+    pub async fn send(&self, control: &mut Control, request: Request<'_>, culprit: &str) -> anyhow::Result<String> {
+        let outcome = request.attend(control).await;
+        if self.format.json {
+            print_json(&outcome);
+        }
+        outcome.map_err(|error| blame(error, culprit))
+    }
+}
+
 /// Says whose refusal it is. The daemon's own errors do that already; those that it relays don't.
-pub fn blame(error: anyhow::Error, name: &str) -> anyhow::Error {
+fn blame(error: anyhow::Error, name: &str) -> anyhow::Error {
     if error.is::<Refusal>() && !suggest::names(&error.to_string(), name) {
         return error.context(name.to_owned());
     }
@@ -67,7 +90,7 @@ pub struct Request<'a> {
 
 impl Request<'_> {
     /// Makes the request with a person in attendance, who sees progress, answers questions and may press Ctrl-C.
-    pub async fn attend(mut self, control: &mut Control) -> anyhow::Result<String> {
+    async fn attend(mut self, control: &mut Control) -> anyhow::Result<String> {
         self.params.push(("_meta", json!({"progressToken": 1}).to_string()));
         let capabilities = if ui::can_ask() { json!({"elicitation": {"form": {}, "url": {}}}) } else { json!({}) };
         let interrupted = interruption()?;
@@ -172,7 +195,7 @@ pub async fn list(
 }
 
 /// Prints a result as the server wrote it, or a JSON-RPC error under `error`.
-pub fn print_json(outcome: &anyhow::Result<String>) {
+fn print_json(outcome: &anyhow::Result<String>) {
     match outcome {
         Ok(result) => ui::print_json_text(result),
         Err(error) => {

@@ -9,10 +9,9 @@ use serde_json::{Value, json};
 
 use crate::{
     daemon, failure,
-    request::{self, Request, arguments::Arguments, content::Output, raw::Object},
+    request::{Options, Request, arguments::Arguments, raw::Object},
     schema::{self, Shape},
-    selection::Select,
-    ui::{self, Format},
+    ui,
 };
 
 #[derive(clap::Args)]
@@ -34,17 +33,13 @@ pub struct Args {
     #[arg(long)]
     no_validate: bool,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    select: Select,
-    #[command(flatten)]
-    format: Format,
+    options: Options,
 }
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let arguments = Arguments::parse(&self.arguments)?;
-        let selection = self.select.resolve(None)?;
+        let selection = self.options.select.resolve(None)?;
         daemon::with_control(async |control| {
             let lookup = GetToolRequest { selection: Some(selection.clone()), name: self.tool.clone() };
             let tool = ui::spin("waiting for servers to start", control.get_tool(lookup)).await?.into_inner();
@@ -55,18 +50,14 @@ impl Args {
             }
             let params = vec![("name", json!(tool.name).to_string()), ("arguments", arguments_json)];
             let request = Request { selection, method: "tools/call", params, subject: &tool.name };
-            let outcome = request.attend(control).await;
-            if self.format.json {
-                request::print_json(&outcome);
-            }
-            self.conclude(&tool, &outcome.map_err(|error| request::blame(error, &tool.server))?)
+            self.conclude(&tool, &self.options.send(control, request, &tool.server).await?)
         })
     }
 
     fn conclude(&self, tool: &Tool, result_json: &str) -> anyhow::Result<ExitCode> {
         let result = Object::parse(result_json);
         let failed = result.is_true("isError");
-        if !self.format.json {
+        if !self.options.format.json {
             self.print(tool, result_json, failed)?;
         }
         if !failed && !self.no_validate {
@@ -83,7 +74,7 @@ impl Args {
         for block in &blocks {
             match failed.then(|| Object::parse(block.get()).text("text")).flatten() {
                 Some(text) => complaints.push(text),
-                None => self.output.block(block.get(), &tool.tool)?,
+                None => self.options.output.block(block.get(), &tool.tool)?,
             }
         }
         match (blocks.is_empty(), result.get("structuredContent"), result.get("content")) {

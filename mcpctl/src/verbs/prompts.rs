@@ -7,9 +7,9 @@ use serde_json::{json, value::RawValue};
 
 use crate::{
     daemon::{self, Control},
-    request::{self, Request, arguments::Arguments, content::Output, raw::Object},
+    request::{self, Options, Request, arguments::Arguments, raw::Object},
     selection::Select,
-    ui::{self, BOLD, Cell, Format, NAME, Table, paint, say},
+    ui::{self, BOLD, Cell, NAME, Table, paint, say},
 };
 
 #[derive(clap::Args)]
@@ -28,11 +28,7 @@ pub struct Args {
     #[arg(long)]
     no_validate: bool,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    select: Select,
-    #[command(flatten)]
-    format: Format,
+    options: Options,
 }
 
 #[derive(Serialize)]
@@ -70,12 +66,12 @@ impl Prompt {
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let arguments = Arguments::parse(&self.arguments)?;
-        let mut selection = self.select.resolve(None)?;
+        let mut selection = self.options.select.resolve(None)?;
         daemon::with_control(async |control| {
             let mut wanted = self.name.as_deref();
             if self.arguments.is_empty()
                 && let Some(name) = wanted
-                && is_server(control, &self.select, name).await?
+                && is_server(control, &self.options.select, name).await?
             {
                 (selection.server, wanted) = (name.to_owned(), None);
             }
@@ -83,7 +79,7 @@ impl Args {
             let prompts: Vec<_> = listing.prompts.iter().map(|json| Prompt::parse(json)).collect();
             match wanted {
                 Some(name) => self.get(control, selection, find(&prompts, name)?, &arguments).await?,
-                None if self.format.json => ui::print_json(&listing)?,
+                None if self.options.format.json => ui::print_json(&listing)?,
                 None => print_list(&prompts),
             }
             Ok(ExitCode::SUCCESS)
@@ -108,16 +104,15 @@ impl Args {
             ui::warning(format!("{} has no argument {key:?}{}", prompt.name, did_you_mean(key, known())));
         }
         let params = vec![("name", json!(prompt.name).to_string()), ("arguments", arguments_json)];
-        let outcome = Request { selection, method: "prompts/get", params, subject: &prompt.name }.attend(control).await;
-        let outcome = outcome.map_err(|error| request::blame(error, &prompt.name));
-        if self.format.json {
-            request::print_json(&outcome);
-            return outcome.map(drop);
+        let request = Request { selection, method: "prompts/get", params, subject: &prompt.name };
+        let result = self.options.send(control, request, &prompt.name).await?;
+        if self.options.format.json {
+            return Ok(());
         }
-        for message in Object::parse(&outcome?).list("messages") {
+        for message in Object::parse(&result).list("messages") {
             let message = Object::parse(message.get());
             say!("{}", paint(BOLD, format!("{}:", message.text("role").unwrap_or_default())));
-            self.output.block(message.get("content").unwrap_or("null"), &prompt.name)?;
+            self.options.output.block(message.get("content").unwrap_or("null"), &prompt.name)?;
         }
         Ok(())
     }

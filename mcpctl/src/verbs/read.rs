@@ -4,13 +4,8 @@ use serde_json::json;
 
 use crate::{
     daemon,
-    request::{
-        self, Request,
-        content::{self, Output},
-        raw::Object,
-    },
-    selection::Select,
-    ui::{self, Format},
+    request::{Options, Request, content, raw::Object},
+    ui,
 };
 
 #[derive(clap::Args)]
@@ -29,35 +24,29 @@ pub struct Args {
     #[arg(long)]
     server: Option<String>,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    select: Select,
-    #[command(flatten)]
-    format: Format,
+    options: Options,
 }
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let request = Request {
-            selection: self.select.resolve(self.server.as_deref())?,
+            selection: self.options.select.resolve(self.server.as_deref())?,
             method: "resources/read",
             params: vec![("uri", json!(self.uri).to_string())],
             subject: &self.uri,
         };
-        let outcome = daemon::with_control(async |control| request.attend(control).await);
-        let outcome = outcome.map_err(|error| request::blame(error, &self.uri));
-        if self.format.json {
-            request::print_json(&outcome);
-            return outcome.map(|_| ExitCode::SUCCESS);
+        let result = daemon::with_control(async |control| self.options.send(control, request, &self.uri).await)?;
+        if self.options.format.json {
+            return Ok(ExitCode::SUCCESS);
         }
         let stem = Path::new(&self.uri).file_stem().unwrap_or_default().to_string_lossy();
-        match Object::parse(&outcome?).list("contents").as_slice() {
-            [only] if self.output.is_exact() => {
+        match Object::parse(&result).list("contents").as_slice() {
+            [only] if self.options.output.is_exact() => {
                 let only = Object::parse(only.get());
                 let text = only.text("text").map(String::into_bytes);
                 ui::write_bytes(&text.map_or_else(|| content::decode(&only, "blob"), Ok)?);
             }
-            parts => parts.iter().try_for_each(|part| self.output.resource(part.get(), &stem))?,
+            parts => parts.iter().try_for_each(|part| self.options.output.resource(part.get(), &stem))?,
         }
         Ok(ExitCode::SUCCESS)
     }
