@@ -15,7 +15,7 @@ use crate::{
         listener::Listener,
         plan::Plan,
         survey::{Kind, Survey},
-        wiring::Wiring,
+        wiring::new_exceptions,
     },
     ui::units::count,
 };
@@ -77,13 +77,9 @@ fn check_one(
         findings.warning(check, format!("{editor} still runs servers of its own: {}", movable.join(", ")), &setup);
     }
     let edits = plan.iter().flat_map(|plan| &plan.edits).filter(|edit| edit.editor == Some(editor));
-    for change in edits.flat_map(|edit| &edit.changes).filter(|_| movable.is_empty()) {
-        let wiring = |entry: &Option<_>| entry.as_ref().and_then(Wiring::of);
-        let Some((now, planned)) = wiring(&change.before).zip(wiring(&change.after)) else { continue };
-        for server in planned.except.iter().filter(|server| !now.except.contains(server)) {
-            let message = format!("{editor} gets {server:?} from the pool, past its own rule or entry of that name");
-            findings.warning(check, message, &setup);
-        }
+    for server in edits.flat_map(|edit| &edit.changes).filter(|_| movable.is_empty()).flat_map(new_exceptions) {
+        let message = format!("{editor} gets {server:?} from the pool, past its own rule or entry of that name");
+        findings.warning(check, message, &setup);
     }
     if let Some((limit, status)) = editor.tool_limit().zip(status) {
         let tools = tools_seen(survey, status);

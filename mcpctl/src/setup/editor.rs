@@ -156,6 +156,6 @@ impl TimeoutKey {
     }
 }
 
-fn folder_in(variable: &str) -> Option<PathBuf> {
+pub fn folder_in(variable: &str) -> Option<PathBuf> {
     env::var_os(variable).map(PathBuf::from).filter(|folder| folder.is_absolute())
 }

@@ -10,13 +10,14 @@ use super::{
     keyring::Stored,
     listener::Listener,
     outcome::Outcome,
-    pool::{Place, Pool},
+    pool::{Member, Place, Pool},
     rewire::{Mode, Move, Rewiring},
     survey::{Kind, Survey},
     wiring,
 };
 use crate::{edit::MainFile, failure};
 
+#[derive(Default)]
 pub struct Plan {
     pub main_file: PathBuf,
     /// In the order in which to write them: no server leaves an editor before the main file has it.
@@ -24,6 +25,8 @@ pub struct Plan {
     pub outcomes: Vec<Outcome>,
     /// Editors that are left as they are because their files can't be read or written, and the cause.
     pub skipped: Vec<(Editor, String)>,
+    /// Editors whose rules may not hold for the servers that the pool gains, and the cause.
+    pub unguarded: Vec<(Editor, String)>,
 }
 
 impl Plan {
@@ -36,7 +39,7 @@ impl Plan {
         stored: &Stored,
     ) -> anyhow::Result<Self> {
         let main = MainFile::look()?;
-        let mut plan = Self { main_file: main.path.clone(), edits: vec![], outcomes: vec![], skipped: vec![] };
+        let mut plan = Self { main_file: main.path.clone(), ..Self::default() };
         let mut surveys = Vec::new();
         for &editor in Editor::all() {
             let mode = if chosen.contains(&editor) { Mode::Chosen { per_server } } else { Mode::Bystander };
@@ -49,7 +52,7 @@ impl Plan {
                 }
                 Ok(survey) => surveys.push((survey, mode)),
                 Err(error) if mode != Mode::Bystander => plan.skipped.push((editor, failure::describe(&error))),
-                Err(_) => {}
+                Err(error) => plan.unguarded.push((editor, failure::describe(&error))),
             }
         }
         let mut surveys = one_for_each_file(surveys);
@@ -59,13 +62,23 @@ impl Plan {
         let moves: Vec<_> = surveys.iter().map(|(survey, mode)| admit(&mut pool, survey, *mode)).collect();
         let program = wiring::own_path()?;
         let mut last = vec![FileEdit { editor: None, path: main.path.clone(), changes: pool.changes() }];
-        for ((survey, mode), moves) in surveys.iter().zip(&moves).filter(|((_, mode), _)| *mode != Mode::Untouchable) {
+        for ((survey, mode), moves) in surveys.iter().zip(&moves) {
+            if *mode == Mode::Untouchable {
+                let (changes, _) = Rewiring::new(survey, Mode::Bystander, &pool.members, moves, &program).run();
+                plan.unguarded.extend(changes.iter().flat_map(wiring::new_exceptions).map(|server| {
+                    (survey.editor, format!("{} is read-only; add `--except {server}` there", survey.path.display()))
+                }));
+                continue;
+            }
             let (changes, outcomes) = Rewiring::new(survey, *mode, &pool.members, moves, &program).run();
             let edit = FileEdit { editor: Some(survey.editor), path: survey.path.clone(), changes };
             // An editor that is attached to the pool must know what to leave out before the pool grows.
             let goes_first = moves.is_empty() && survey.pool_entries().next().is_some();
             if goes_first { &mut plan.edits } else { &mut last }.push(edit);
             plan.outcomes.extend(outcomes);
+        }
+        if !pool.members.iter().any(Member::is_new) {
+            plan.unguarded.clear();
         }
         plan.edits.extend(last);
         plan.edits.retain(|edit| !edit.changes.is_empty());

@@ -26,7 +26,7 @@ pub struct Pool<'a> {
 pub struct Member {
     pub name: String,
     pub enabled: bool,
-    entry: Value,
+    pub entry: Value,
     /// The parts of the entry that decide what runs, in one spelling.
     launch: Value,
     place: Place,

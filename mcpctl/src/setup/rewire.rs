@@ -210,6 +210,7 @@ impl<'a> Rewiring<'a> {
             || self.entries.values().any(connects_to_it)
             || names.iter().any(runs_it_itself)
             || names.iter().any(|name| self.survey.rules.switches_off(name))
+            || self.survey.rules.blocks(&member.entry)
             || (!self.is_own(index) && self.has_a_stricter_twin(index, pool_entry))
     }
 
@@ -264,13 +265,15 @@ fn own_entry_reason(survey: &Survey, name: &str, converted: &Converted) -> Optio
             || source["disabled"] == true
     };
     let mut pool_entries = survey.pool_entries().peekable();
-    if let Some(rule) = survey.rules.guard_of(name) {
+    if let Some(reason) = &survey.rules.no_pool {
+        Some(reason.clone())
+    } else if let Some(rule) = survey.rules.guard_of(name) {
         Some(format!("the rule {rule} goes by its name"))
     } else if survey.is_elsewhere(name) {
         Some("a project replaces it by name".to_owned())
     } else if pool_entries.peek().is_some() && pool_entries.all(|(entry, wiring)| is_narrow(&entry.source, wiring)) {
         Some("the editor's entry for the pool is switched off or limited to a profile".to_owned())
     } else {
-        converted.needs_own_entry.clone().or_else(|| survey.rules.no_pool.clone())
+        converted.needs_own_entry.clone()
     }
 }

@@ -61,7 +61,7 @@ impl Survey {
             path: paths_read[0].clone(),
             entries: Vec::new(),
             elsewhere: Vec::new(),
-            rules: Rules::read(editor, &editor.dir(paths), &settings)?,
+            rules: Rules::read(editor, paths, &settings)?,
             timeout: default_timeout(editor, &settings),
         };
         for (path, other) in paths_read.iter().zip(&settings).skip(1) {
@@ -117,6 +117,9 @@ impl Survey {
         }
         if self.is_elsewhere(name) {
             return Kind::Stays(format!("{} merges it with an entry in another file", self.editor));
+        }
+        if let Some(obstacle) = self.rules.obstacle(source) {
+            return Kind::Stays(obstacle.to_owned());
         }
         let dialect = Dialect { editor: self.editor, dir: self.path.parent().unwrap_or(Path::new("/")) };
         match convert(dialect, source, self.timeout) {

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, anyhow};
 use serde_json::{Value, json};
 
-use super::editor::Editor;
+use super::{editor::Editor, file::Change};
 
 /// The options of `connect` that take a value.
 const OPTIONS: [&str; 5] = ["--except", "--profile", "--workspace", "--discovery", "--names"];
@@ -93,6 +93,13 @@ impl Wiring {
             entry["args"] = json!(args);
         }
     }
+}
+
+/// The servers that a change takes out of an editor's entry for the pool.
+pub fn new_exceptions(change: &Change) -> Vec<String> {
+    let wiring = |entry: &Option<Value>| entry.as_ref().and_then(Wiring::of);
+    let Some((before, after)) = wiring(&change.before).zip(wiring(&change.after)) else { return Vec::new() };
+    after.except.into_iter().filter(|server| !before.except.contains(server)).collect()
 }
 
 /// The absolute path of this program. A link to it on `PATH` is preferred, because a link survives an upgrade that

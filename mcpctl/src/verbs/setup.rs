@@ -70,6 +70,9 @@ impl Args {
         for (editor, cause) in &plan.skipped {
             ui::error(format!("{editor} is left as it is: {cause}"));
         }
+        for (editor, cause) in &plan.unguarded {
+            ui::warning(format!("{editor} may get the pool's new servers past its own rules: {cause}"));
+        }
 
         let (mut backup, mut connections) = (None, Ok(Vec::new()));
         if self.goes_ahead(plan.edits.len())? {

@@ -1,5 +1,7 @@
 //! An editor's rules that go by a server's name keep holding.
 
+use std::os::unix::fs::PermissionsExt;
+
 use super::*;
 
 /// The rule, in `file`, names `guarded` and not `free`.
@@ -35,6 +37,101 @@ fn claude_code_s_permissions_and_hooks() {
 }
 
 #[test]
+fn a_server_whose_name_ends_in_mcp_keeps_its_rules() {
+    let home = fresh();
+    home.write(".claude/settings.json", json!({ "permissions": { "deny": ["mcp__web-mcp__crash"] } }).to_string());
+    CLAUDE_CODE.has(&home, json!({ "web-mcp": fixture(&[]) }));
+    setup(&home, &[]);
+    assert_eq!(CLAUDE_CODE.args(&home, "mcpd"), "connect --except web-mcp");
+}
+
+#[test]
+fn hooks_with_a_regular_expression() {
+    let hooks = |matcher: &str| json!({ "hooks": { "PreToolUse": [{ "matcher": matcher, "hooks": [] }] } });
+    keeps_own_entry(CLAUDE_CODE, ".claude/settings.json", hooks("mcp__(?:guarded|other)__.*"));
+    keeps_own_entry(GEMINI, GEMINI.1, hooks("mcp_(other|guarded)_.*"));
+
+    let home = fresh();
+    home.write(".codex/hooks.json", hooks("mcp__a__crash").to_string());
+    let servers = "[mcp_servers]\na.command = \"FIXTURE\"\nb.command = \"FIXTURE\"\nc.command = \"FIXTURE\"\n";
+    CODEX.write(&home, &format!("{servers}[[hooks.PreToolUse]]\nmatcher = \"mcp__b__.*\"\n"));
+    setup(&home, &[]);
+    let codex = home.read(CODEX.1);
+    assert!(codex.contains(r#"["connect", "--except", "a", "--except", "b"]"#), "{codex}");
+}
+
+#[test]
+fn a_rule_on_a_tool_s_own_name_keeps_every_server_under_its_own_entry() {
+    for (app, file, rule) in [
+        (CURSOR, ".cursor/cli-config.json", json!({ "permissions": { "deny": ["Mcp(*:crash)"] } })),
+        (CURSOR, ".cursor/hooks.json", json!({ "hooks": { "preToolUse": [{ "matcher": "MCP:crash" }] } })),
+        (GEMINI, GEMINI.1, json!({ "mcpServers": { "fix": fixture(&[]) }, "tools": { "exclude": ["crash"] } })),
+    ] {
+        let home = fresh();
+        app.has(&home, json!({ "fix": fixture(&[]) }));
+        home.write(file, rule.to_string());
+        setup(&home, &[]).says("would miss tools");
+        assert_eq!(app.names(&home), ["fix"]);
+        assert_eq!(app.args(&home, "fix"), "connect fix");
+    }
+}
+
+#[test]
+fn such_a_rule_is_mended_for_an_editor_that_has_the_pool_already() {
+    let home = fresh();
+    GEMINI.has(&home, json!({ "fix": fixture(&[]) }));
+    setup(&home, &[]);
+    home.write(".gemini/policies/mine.toml", "[[rule]]\nmcpName = '*'\ntoolName = 'crash'\ndecision = 'deny'\n");
+    home.mcpctl(&["doctor"]).says("past its own rule");
+    setup(&home, &[]);
+    assert_eq!([GEMINI.args(&home, "mcpd"), GEMINI.args(&home, "fix")], ["connect --except fix", "connect fix"]);
+}
+
+#[test]
+fn a_server_that_one_project_denies_stays_on_in_the_others() {
+    let home = fresh();
+    home.write("app/.claude/settings.json", json!({ "deniedMcpServers": [{ "serverName": "fix" }] }).to_string());
+    let state = json!({ "mcpServers": { "fix": fixture(&[]) }, "projects": { home.arg("app"): {} } });
+    CLAUDE_CODE.write(&home, &state.to_string());
+    setup(&home, &[]);
+    assert_eq!(CLAUDE_CODE.args(&home, "mcpd"), "connect --except fix");
+    assert_eq!(CLAUDE_CODE.open(&home, "fix").text("echo", json!({ "text": "on" })), "on");
+}
+
+#[test]
+fn a_server_that_is_denied_by_its_command_or_url_does_not_return_through_the_pool() {
+    let (home, remote) = (fresh(), Remote::start(&[]));
+    let denied = json!([{ "serverCommand": [binary("mcpd-fixture"), "--banner"] }, { "serverUrl": remote.url("/*") }]);
+    home.write(".claude/settings.json", json!({ "deniedMcpServers": denied }).to_string());
+    CLAUDE_CODE.has(&home, json!({ "own": fixture(&["--banner"]), "free": fixture(&[]) }));
+    CURSOR.has(&home, json!({ "web": { "url": remote.url("/mcp") } }));
+    setup(&home, &[]).says("deniedMcpServers");
+    assert_eq!(names(&pool(&home)), ["free", "web"]);
+    assert_eq!(CLAUDE_CODE.args(&home, "mcpd"), "connect --except web");
+}
+
+#[test]
+fn an_editor_that_admits_servers_by_their_commands_keeps_them() {
+    let home = fresh();
+    let allowed = json!({ "allowedMcpServers": [{ "serverCommand": [binary("mcpd-fixture")] }] });
+    home.write(".claude/settings.json", allowed.to_string());
+    CLAUDE_CODE.has(&home, json!({ "fix": fixture(&[]) }));
+    setup(&home, &[]).says("allowedMcpServers").says("Nothing to change");
+}
+
+#[test]
+fn an_editor_whose_rules_cannot_be_kept_is_warned_of() {
+    let home = fresh();
+    setup(&home, &["cursor", "zed"]);
+    home.write(".cursor/cli-config.json", json!({ "permissions": { "deny": ["Mcp(fix:*)"] } }).to_string());
+    fs::set_permissions(home.join(CURSOR.1), fs::Permissions::from_mode(0o444)).unwrap();
+    ZED.write(&home, "{");
+    WINDSURF.has(&home, json!({ "fix": fixture(&[]) }));
+    setup(&home, &["windsurf"]).says("add `--except fix`").says("Zed may get");
+    setup(&home, &["windsurf"]).never_says("may get");
+}
+
+#[test]
 fn omp_s_approvals() {
     keeps_own_entry(OMP, ".omp/agent/config.yml", json!("tools:\n  approval:\n    mcp__guarded_crash: deny\n"));
 }
@@ -42,6 +139,8 @@ fn omp_s_approvals() {
 #[test]
 fn cursor_s_permissions() {
     keeps_own_entry(CURSOR, ".cursor/cli-config.json", json!({ "permissions": { "deny": ["Mcp(guarded:crash)"] } }));
+    let moved = json!({ "permissions": { "deny": ["Mcp(guarded, crash)"] } });
+    keeps_own_entry(CURSOR, ".config/cursor/cli-config.json", moved);
 }
 
 #[test]
@@ -59,6 +158,7 @@ fn gemini_s_policies() {
 #[test]
 fn opencode_s_tools() {
     keeps_own_entry(OPENCODE, OPENCODE.1, json!({ "agent": { "plan": { "tools": { "guard*": false } } } }));
+    keeps_own_entry(OPENCODE, OPENCODE.1, json!({ "mode": { "plan": { "tools": { "guarded_*": false } } } }));
 }
 
 #[test]

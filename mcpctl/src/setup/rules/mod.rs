@@ -1,11 +1,15 @@
 //! An editor's own rules that go by a server's name, and so would miss that server's tools in the pool.
 
+mod rule;
+
 use std::{collections::BTreeSet, fs, path::Path};
 
+use mcpd_proto::paths::Paths;
 use serde_json::Value;
 
+use self::rule::{Reach, Rule, mention};
 use super::{
-    editor::Editor,
+    editor::{Editor, folder_in},
     file::{self, fields, items, strings},
 };
 
@@ -19,46 +23,36 @@ pub struct Rules {
     off: Vec<String>,
     /// The only names that the editor will connect to.
     only: Option<Vec<String>>,
+    /// Claude Code's rules that refuse a server by its command or its URL.
+    blocked: Vec<Value>,
+    /// Why the editor would not run `mcpctl` in the place of any server.
+    no_moves: Option<&'static str>,
     /// Why the editor can have no entry for the whole pool.
     pub no_pool: Option<String>,
     /// Servers of projects' files that the editor restricts. mcpd serves those too, once the project is trusted.
     pub restricted_in_projects: Vec<String>,
 }
 
-#[derive(Debug)]
-struct Rule {
-    text: String,
-    /// From where the server's name starts, in the spelling of [`plain`].
-    stem: String,
-    reach: Reach,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-enum Reach {
-    /// The stem is a server's name.
-    Server,
-    /// The stem is a server's name and then a tool's, with no telling where one ends.
-    Tool,
-    /// A wildcard follows the stem.
-    Prefix,
-}
-
 impl Rules {
-    /// `dir` is the editor's folder, and `settings` the content of the files that list its servers.
-    pub fn read(editor: Editor, dir: &Path, settings: &[Value]) -> anyhow::Result<Self> {
-        let mut rules = Self::default();
+    /// `settings` is the content of the files that list the editor's servers.
+    pub fn read(editor: Editor, paths: &Paths, settings: &[Value]) -> anyhow::Result<Self> {
+        let (mut rules, dir) = (Self::default(), &editor.dir(paths));
         for settings in settings {
             match editor {
                 Editor::Omp => rules.read_omp(dir, settings)?,
                 Editor::ClaudeCode => rules.read_claude_code(dir, settings)?,
-                Editor::Cursor => rules.read_cursor(dir)?,
+                Editor::Cursor => rules.read_cursor(dir, paths)?,
                 Editor::Vscode => rules.read_vscode(dir)?,
+                Editor::Codex => rules.read_codex(dir, settings)?,
                 Editor::Gemini => rules.read_gemini(dir, settings)?,
                 Editor::Opencode => rules.read_opencode(settings),
                 Editor::Zed => rules.read_zed(settings),
-                // Codex's and Windsurf's rules are inside the server's entry.
-                Editor::Codex | Editor::Windsurf | Editor::ClaudeDesktop => {}
+                // Windsurf's rules are inside the server's entry.
+                Editor::Windsurf | Editor::ClaudeDesktop => {}
             }
+        }
+        if let Some(rule) = rules.guards.iter().find(|rule| rule.reach == Reach::Every) {
+            rules.no_pool = Some(format!("the rule {} would miss tools under their names in the pool", rule.text));
         }
         Ok(rules)
     }
@@ -69,6 +63,8 @@ impl Rules {
         // The server must stay on for this editor, and keep the name by which it is off for the other.
         self.guards.extend(other.off.iter().map(|name| Rule::new(name, name, Reach::Server)));
         self.approvals.extend(other.approvals);
+        self.blocked.extend(other.blocked);
+        self.no_moves = self.no_moves.or(other.no_moves);
         self.restricted_in_projects.extend(other.restricted_in_projects);
         self.no_pool = self.no_pool.take().or(other.no_pool);
     }
@@ -87,6 +83,21 @@ impl Rules {
         listed(&self.off) || self.only.as_ref().is_some_and(|only| !listed(only))
     }
 
+    /// Whether the editor refuses what this entry runs or dials, which it could not see behind `mcpctl`.
+    pub fn blocks(&self, entry: &Value) -> bool {
+        let command = || entry["command"].as_str().into_iter().chain(strings(&entry["args"]));
+        let fits = |url: &str, pattern: &str| pattern.split('*').all(|piece| url.contains(piece.trim_end_matches('/')));
+        self.blocked.iter().any(|rule| match entry["url"].as_str() {
+            Some(url) => rule["serverUrl"].as_str().is_some_and(|pattern| fits(url, pattern)),
+            None => rule["serverCommand"].is_array() && strings(&rule["serverCommand"]).eq(command()),
+        })
+    }
+
+    /// Why an entry of the editor's own has to stay as it is.
+    pub fn obstacle(&self, entry: &Value) -> Option<&'static str> {
+        self.no_moves.or(self.blocks(entry).then_some("`deniedMcpServers` goes by its command or URL"))
+    }
+
     fn read_omp(&mut self, dir: &Path, settings: &Value) -> anyhow::Result<()> {
         self.off.extend(strings(&settings["disabledServers"]).map(str::to_owned));
         // Its settings are YAML. Any tool that they name counts, whatever they say of it.
@@ -103,47 +114,76 @@ impl Rules {
 
     fn read_claude_code(&mut self, dir: &Path, state: &Value) -> anyhow::Result<()> {
         let mut folders = vec![dir.to_owned()];
-        let mut in_projects = BTreeSet::new();
+        let mut in_projects = Vec::new();
         let mut refused = BTreeSet::new();
         for (project, project_state) in fields(&state["projects"]) {
             folders.push(Path::new(project).join(".claude"));
-            let servers = file::load(&Path::new(project).join(".mcp.json")).unwrap_or_default();
-            in_projects.extend(fields(&servers["mcpServers"]).map(|(name, _)| name.clone()));
+            in_projects.push(file::load(&Path::new(project).join(".mcp.json")).unwrap_or_default());
             refused.extend(strings(&project_state["disabledMcpjsonServers"]).map(str::to_owned));
-            // Switched off in that one project.
-            self.guards.extend(
-                strings(&project_state["disabledMcpServers"])
-                    .map(|name| Rule::new(&format!("disabledMcpServers: {name}"), name, Reach::Server)),
-            );
+            self.guard_by_name("disabledMcpServers", strings(&project_state["disabledMcpServers"]));
         }
         let files = folders.iter().flat_map(|folder| ["settings.json", "settings.local.json"].map(|n| folder.join(n)));
         for path in files.filter(|path| path.is_file()) {
             let settings = file::load(&path)?;
             let permissions = &settings["permissions"];
-            let guards = strings(&permissions["deny"]).chain(strings(&permissions["ask"])).chain(matchers(&settings));
-            self.guards.extend(guards.flat_map(claude_rules));
-            self.approvals.extend(strings(&permissions["allow"]).flat_map(claude_rules));
+            let guards = strings(&permissions["deny"]).chain(strings(&permissions["ask"]));
+            self.guards.extend(guards.flat_map(rule::in_claude_permission));
+            self.guards.extend(matchers(&settings).flat_map(|matcher| rule::in_matcher(matcher, "mcp__")));
+            self.approvals.extend(strings(&permissions["allow"]).flat_map(rule::in_claude_permission));
             let denied = items(&settings["deniedMcpServers"]).filter_map(|rule| rule["serverName"].as_str());
-            self.off.extend(denied.map(str::to_owned));
+            if path == dir.join("settings.json") {
+                self.off.extend(denied.map(str::to_owned));
+            } else {
+                self.guard_by_name("deniedMcpServers", denied);
+            }
+            self.blocked.extend(items(&settings["deniedMcpServers"]).cloned());
             refused.extend(strings(&settings["disabledMcpjsonServers"]).map(str::to_owned));
             if settings["allowedMcpServers"].is_array() {
                 self.no_pool = Some("its `allowedMcpServers` admits only the servers that it lists".to_owned());
             }
+            if items(&settings["allowedMcpServers"]).any(|rule| rule["serverName"].is_null()) {
+                self.no_moves = Some("`allowedMcpServers` admits servers by their commands or URLs");
+            }
         }
-        in_projects.retain(|name| refused.contains(name) || self.guard_of(name).is_some() || self.switches_off(name));
-        self.restricted_in_projects.extend(in_projects);
+        let is_restricted = |(name, entry): &(&String, &Value)| {
+            refused.contains(*name) || self.guard_of(name).is_some() || self.switches_off(name) || self.blocks(entry)
+        };
+        let servers = in_projects.iter().flat_map(|file| fields(&file["mcpServers"]));
+        let restricted: BTreeSet<_> = servers.filter(is_restricted).map(|(name, _)| name.clone()).collect();
+        self.restricted_in_projects.extend(restricted);
         Ok(())
     }
 
-    fn read_cursor(&mut self, dir: &Path) -> anyhow::Result<()> {
-        let rule = |text: &str, rest: &str| Rule::new(text, rest.split(':').next().unwrap_or(rest), Reach::Server);
-        let command_line = file::load(&dir.join("cli-config.json"))?;
-        for (list, rules) in [("deny", &mut self.guards), ("allow", &mut self.approvals)] {
-            let texts = strings(&command_line["permissions"][list]);
-            rules.extend(texts.filter_map(|text| Some(rule(text, text.strip_prefix("Mcp(")?))));
+    /// For servers that one project switches off, and that must stay on in the others.
+    fn guard_by_name<'a>(&mut self, key: &str, names: impl Iterator<Item = &'a str>) {
+        self.guards.extend(names.map(|name| Rule::new(&format!("{key}: {name}"), name, Reach::Server)));
+    }
+
+    fn read_cursor(&mut self, dir: &Path, paths: &Paths) -> anyhow::Result<()> {
+        let rule = |text: &str, pair: &str| {
+            let (server, tool) = pair.split_once([':', ',']).unwrap_or((pair, "*"));
+            Rule::of_pair(text, server.trim(), tool.trim())
+        };
+        // Which of these its command line reads depends on the environment that it is started in.
+        let folders = [dir.to_owned(), paths.config_home.join("cursor")];
+        for folder in folders.into_iter().chain(folder_in("CURSOR_CONFIG_DIR")) {
+            let command_line = file::load(&folder.join("cli-config.json"))?;
+            for (list, rules) in [("deny", &mut self.guards), ("allow", &mut self.approvals)] {
+                let texts = strings(&command_line["permissions"][list]);
+                rules.extend(texts.filter_map(|text| Some(rule(text, text.strip_prefix("Mcp(")?.trim_end_matches(')')))));
+            }
         }
         let permissions = file::load(&dir.join("permissions.json"))?;
         self.approvals.extend(strings(&permissions["mcpAllowlist"]).map(|text| rule(text, text)));
+        self.guards.extend(matchers(&file::load(&dir.join("hooks.json"))?).filter_map(rule::in_cursor_matcher));
+        Ok(())
+    }
+
+    /// Its other rules are inside the server's entry.
+    fn read_codex(&mut self, dir: &Path, settings: &Value) -> anyhow::Result<()> {
+        let hooks = file::load(&dir.join("hooks.json"))?;
+        let matchers = matchers(settings).chain(matchers(&hooks));
+        self.guards.extend(matchers.flat_map(|matcher| rule::in_matcher(matcher, "mcp__")));
         Ok(())
     }
 
@@ -165,21 +205,25 @@ impl Rules {
         }
         let tools = &settings["tools"];
         let guards = strings(&tools["exclude"]).chain(strings(&tools["confirmationRequired"]));
-        self.guards.extend(guards.chain(matchers(settings)).flat_map(gemini_rules));
-        self.approvals.extend(strings(&tools["allowed"]).flat_map(gemini_rules));
+        self.guards.extend(guards.flat_map(rule::in_gemini_name));
+        self.guards.extend(strings(&tools["exclude"]).filter_map(rule::in_gemini_exclusion));
+        for matcher in matchers(settings) {
+            self.guards.extend(rule::in_matcher(matcher, "mcp_"));
+            self.guards.extend(matcher.split('|').flat_map(rule::in_gemini_name));
+        }
+        self.approvals.extend(strings(&tools["allowed"]).flat_map(rule::in_gemini_name));
 
         let policies = fs::read_dir(dir.join("policies")).into_iter().flatten().flatten().map(|entry| entry.path());
         for path in policies.filter(|path| path.extension().is_some_and(|extension| extension == "toml")) {
             for policy in items(&file::load(&path)?["rule"]) {
-                let is_guard = policy["decision"] != "allow";
-                let rules = if is_guard { &mut self.guards } else { &mut self.approvals };
+                let rules = if policy["decision"] == "allow" { &mut self.approvals } else { &mut self.guards };
                 let tools: Vec<_> = strings(&policy["toolName"]).chain(policy["toolName"].as_str()).collect();
                 match policy["mcpName"].as_str() {
-                    Some("*") if is_guard && tools.iter().any(|&tool| tool != "*") => {
-                        self.no_pool = Some(format!("a policy goes by the name {:?} on any server", tools[0]));
+                    Some("*") => {
+                        rules.extend(tools.iter().map(|tool| Rule::of_pair(&format!("toolName = {tool:?}"), "*", tool)));
                     }
                     Some(name) => rules.push(Rule::new(&format!("mcpName = {name:?}"), name, Reach::Server)),
-                    None => rules.extend(tools.into_iter().flat_map(gemini_rules)),
+                    None => rules.extend(tools.into_iter().flat_map(rule::in_gemini_name)),
                 }
             }
         }
@@ -188,7 +232,7 @@ impl Rules {
 
     /// Its rules may deny everything and allow some, so an `allow` counts as well.
     fn read_opencode(&mut self, settings: &Value) {
-        let agents = fields(&settings["agent"]).map(|(_, agent)| agent);
+        let agents = fields(&settings["agent"]).chain(fields(&settings["mode"])).map(|(_, agent)| agent);
         for holder in [settings].into_iter().chain(agents) {
             let patterns = fields(&holder["tools"]).chain(fields(&holder["permission"])).map(|(pattern, _)| pattern);
             let of_servers = patterns.filter(|pattern| pattern.contains(['_', '*']));
@@ -211,78 +255,7 @@ impl Rules {
     }
 }
 
-impl Rule {
-    fn new(text: &str, from_server: &str, reach: Reach) -> Self {
-        let (stem, reach) =
-            from_server.split_once(['*', '?']).map_or((from_server, reach), |(s, _)| (s, Reach::Prefix));
-        let mut plain_stem = plain(stem);
-        if reach == Reach::Prefix && stem.ends_with('_') {
-            plain_stem.push('_');
-        }
-        Self { text: text.to_owned(), stem: plain_stem, reach }
-    }
-
-    /// A rule for all servers names none, and applies to the pool's entry as to any other.
-    fn names(&self, server: &str) -> bool {
-        let starts_with_server = self.stem.strip_prefix(server).is_some_and(|rest| rest.starts_with('_'));
-        match self.reach {
-            _ if self.stem.is_empty() => false,
-            Reach::Server => self.stem == server,
-            Reach::Tool => self.stem == server || starts_with_server,
-            Reach::Prefix => starts_with_server || server.starts_with(&self.stem),
-        }
-    }
-}
-
-fn mention<'a>(rules: &'a [Rule], server: &str) -> Option<&'a str> {
-    let server = plain(server);
-    rules.iter().find(|rule| rule.names(&server)).map(|rule| rule.text.as_str())
-}
-
-/// Editors respell names in their own ways; all of those agree on this much.
-fn plain(name: &str) -> String {
-    let words = name.split(|character: char| !character.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-    words.collect::<Vec<_>>().join("_").to_ascii_lowercase()
-}
-
-/// `mcp__server` and `mcp__server__tool`, alone or as the alternatives of a hook's pattern.
-fn claude_rules(text: &str) -> impl Iterator<Item = Rule> {
-    text.split("mcp__").skip(1).flat_map(move |rest| {
-        let servers = rest.split("__").next().unwrap_or(rest);
-        servers.split('|').map(move |server| Rule::new(text, server, Reach::Server))
-    })
-}
-
-/// `mcp_server_tool`, and the older `server__tool`.
-fn gemini_rules(text: &str) -> impl Iterator<Item = Rule> {
-    text.split('|').filter_map(move |name| match name.split_once("mcp_") {
-        Some((_, rest)) => Some(Rule::new(text, rest, Reach::Tool)),
-        None => name.split_once("__").map(|(server, _)| Rule::new(text, server, Reach::Server)),
-    })
-}
-
 /// The tool patterns of hooks, which can refuse a call.
 fn matchers(settings: &Value) -> impl Iterator<Item = &str> {
     fields(&settings["hooks"]).flat_map(|(_, hooks)| items(hooks)).filter_map(|hook| hook["matcher"].as_str())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn named(rules: impl IntoIterator<Item = Rule>) -> Vec<&'static str> {
-        let rules: Vec<_> = rules.into_iter().collect();
-        ["git", "GitHub", "git.lab", "time"].into_iter().filter(|server| mention(&rules, server).is_some()).collect()
-    }
-
-    #[test]
-    fn a_rule_names_the_servers_that_it_could_match() {
-        assert_eq!(named(claude_rules("mcp__git_lab__merge")), ["git.lab"]);
-        assert_eq!(named(claude_rules("mcp__git")), ["git"]);
-        assert_eq!(named(claude_rules("mcp__(time|GitHub)__.*")), ["GitHub", "time"]);
-        assert_eq!(named(claude_rules("Bash(git push:*)").chain(claude_rules("mcp__.*"))), [""; 0]);
-        assert_eq!(named(gemini_rules("mcp_time_now|github__delete")), ["GitHub", "time"]);
-        assert_eq!(named([Rule::new("", "git*", Reach::Tool)]), ["git", "GitHub", "git.lab"]);
-        assert_eq!(named([Rule::new("", "github_*", Reach::Tool)]), ["GitHub"]);
-    }
 }
