@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use mcpd_proto::v1::{ListSecretsRequest, ReloadRequest, Server, ServerRequest, SetSecretRequest, State};
 use tokio::task::JoinSet;
 
@@ -21,6 +21,17 @@ use crate::{
     daemon::{self, session_bus, with_credentials},
     edit, failure, launch, ui,
 };
+
+/// Makes the edits in memory, so that what would fail does so before a key is stored or a server leaves its editor.
+pub fn rehearse(edits: &[FileEdit]) -> anyhow::Result<()> {
+    let Some(main) = rewrites(edits)?.into_iter().find(|rewrite| rewrite.edit.editor.is_none()) else { return Ok(()) };
+    let report = edit::check_file(&main.edit.path, Some(&main.after))?;
+    if let Some(lost) = main.edit.changes.iter().find(|it| report.servers.iter().all(|read| read.name != it.name)) {
+        let cause = report.errors().next().map_or_else(|| main.edit.path.display().to_string(), ToString::to_string);
+        bail!("no file was changed, as mcpd would not read {:?} from {cause}", lost.name);
+    }
+    Ok(())
+}
 
 /// Stores the new entries' literal keys, and leaves references in their place. No secret of the user's is replaced.
 pub fn store_keys(edits: &mut [FileEdit], stored: &Stored) -> anyhow::Result<Vec<Secret>> {
@@ -43,12 +54,7 @@ pub fn store_keys(edits: &mut [FileEdit], stored: &Stored) -> anyhow::Result<Vec
 /// Backs every file up, then replaces them one by one. Gives the folder of the backups.
 pub fn write(backups: &Backups, edits: &[FileEdit], secrets: &[Secret]) -> anyhow::Result<PathBuf> {
     let _lock = backups.lock()?;
-    let mut rewrites = Vec::new();
-    for edit in edits {
-        let before = file::read(&edit.path)?;
-        let after = file::changed(&edit.path, before.as_deref().unwrap_or_default(), &edit.changes);
-        rewrites.push(Rewrite { edit, before, after: after.context("no file was changed")? });
-    }
+    let rewrites = rewrites(edits)?;
     let folder = backups.save(&rewrites, Stored::of(secrets))?;
     let may_gain_keys = edits.iter().any(may_bring_keys);
     let outcome = rewrites.iter().try_for_each(|Rewrite { edit, before, after }| {
@@ -60,6 +66,16 @@ pub fn write(backups: &Backups, edits: &[FileEdit], secrets: &[Secret]) -> anyho
     });
     outcome.context("setup stopped halfway and lost nothing; run it again, or with --undo")?;
     Ok(folder)
+}
+
+fn rewrites(edits: &[FileEdit]) -> anyhow::Result<Vec<Rewrite<'_>>> {
+    let mut rewrites = Vec::new();
+    for edit in edits {
+        let before = file::read(&edit.path)?;
+        let after = file::changed(&edit.path, before.as_deref().unwrap_or_default(), &edit.changes);
+        rewrites.push(Rewrite { edit, before, after: after.context("no file was changed")? });
+    }
+    Ok(rewrites)
 }
 
 /// Not every key can be recognised, so whatever leaves a file that others can't read counts as one.

@@ -58,6 +58,7 @@ impl Args {
         let stored = backups.stored()?;
         let listener = Listener::new(&paths, edit::running_status()?.as_ref());
         let mut plan = Plan::make(&paths, &listener, &self.chosen(&paths)?, self.per_server, &stored)?;
+        apply::rehearse(&plan.edits)?;
 
         let mut shown = plan.edits.clone();
         let keys =

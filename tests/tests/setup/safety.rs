@@ -51,6 +51,26 @@ fn a_broken_main_file_stops_everything() {
 }
 
 #[test]
+fn no_server_moves_into_a_main_file_that_the_daemon_refuses() {
+    let home = fresh();
+    CURSOR.has(&home, json!({ "fix": fixture(&[]) }));
+    home.write(MAIN, r#"{ "version": 2 }"#);
+    let before = snapshot(&home);
+    home.mcpctl(&["setup", "--yes"]).exits(1).says("upgrade mcpd");
+    assert_eq!(snapshot(&home), before);
+}
+
+#[test]
+fn an_edit_that_cannot_be_made_stores_no_key() {
+    let home = fresh();
+    let entry = r#"{ "command": "FIXTURE", "env": { "API_TOKEN": "hunter2-hunter2" } }"#;
+    CURSOR.write(&home, &format!(r#"{{ "mcpServers": {{}}, "mcpServers": {{ "fix": {entry} }} }}"#));
+    home.mcpctl(&["setup", "--dry-run"]).exits(1).says("a key twice");
+    home.mcpctl(&["setup", "--yes"]).exits(1).says("a key twice");
+    home.mcpctl(&["secret", "list"]).ok().says("no secrets");
+}
+
+#[test]
 fn links_and_modes_stay_and_backups_are_private() {
     let home = fresh();
     let real = home.write("dotfiles/cursor.json", json!({ "mcpServers": { "fix": fixture(&[]) } }).to_string());
