@@ -40,11 +40,14 @@ impl Change {
 
 /// `None` when there is no such file.
 pub fn read(path: &Path) -> anyhow::Result<Option<String>> {
-    match fs::metadata(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+    let bytes = match fs::metadata(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         Ok(file) if !file.is_file() => bail!("{} is not a regular file", path.display()),
-        _ => fs::read_to_string(path).map(Some).with_context(|| format!("can't read {}", path.display())),
-    }
+        _ => fs::read(path).with_context(|| format!("can't read {}", path.display()))?,
+    };
+    // UTF-16 with no byte-order mark can be valid UTF-8.
+    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    text.map(Some).with_context(|| format!("{} is not UTF-8 text; save it as UTF-8", path.display()))
 }
 
 /// A missing file reads as an empty one.

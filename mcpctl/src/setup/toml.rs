@@ -134,6 +134,8 @@ fn json_to_value(value: &Value) -> Option<toml_edit::Value> {
         Value::Null => return None,
         Value::Bool(flag) => (*flag).into(),
         Value::Number(number) => number.as_i64().map(Into::into).or_else(|| number.as_f64().map(Into::into))?,
+        // Written over several lines, it would take on the file's line ends. JSON's escapes are TOML's too.
+        Value::String(text) if text.contains('\n') => value.to_string().parse().unwrap_or_else(|_| text.into()),
         Value::String(text) => text.into(),
         Value::Array(items) => items.iter().filter_map(json_to_value).collect(),
         Value::Object(fields) => {
@@ -166,6 +168,12 @@ mod tests {
     fn appends_with_the_file_s_line_ends() {
         let edited = edit("m = 1\r\n# end", "s", "a.b", Some(&json!({ "x": ["y"], "t": { "u": 1.5 } }))).unwrap();
         assert_eq!(edited, "m = 1\r\n# end\r\n\r\n[s.\"a.b\"]\r\nx = [\"y\"]\r\nt = { u = 1.5 }\r\n");
+    }
+
+    #[test]
+    fn a_line_break_in_a_value_is_not_one_of_the_file_s() {
+        let entry = json!({ "args": ["-c", "one\ntwo"] });
+        assert_eq!(parse(&edit("m = 1\r\n", "s", "a", Some(&entry)).unwrap()).unwrap()["s"]["a"], entry);
     }
 
     #[test]

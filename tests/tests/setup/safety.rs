@@ -41,6 +41,16 @@ fn a_file_that_cannot_be_edited_is_left_and_the_others_go_ahead() {
 }
 
 #[test]
+fn a_file_in_another_encoding_is_left_with_that_reason() {
+    let home = Home::new();
+    let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+    for content in [utf16("{}"), utf16("\u{feff}{}"), b"{} // caf\xe9".to_vec()] {
+        home.write(CURSOR.1, content);
+        home.mcpctl(&["setup", "--dry-run"]).exits(1).says("save it as UTF-8");
+    }
+}
+
+#[test]
 fn a_broken_main_file_stops_everything() {
     let home = Home::new();
     CURSOR.has(&home, json!({ "fix": fixture(&[]) }));
