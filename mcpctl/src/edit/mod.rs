@@ -8,4 +8,4 @@ mod write;
 pub use document::Document;
 pub use main_file::MainFile;
 pub use reader::{ask_reader, check_file, reload, report, running_status};
-pub use write::write;
+pub use write::{without, write};

@@ -39,6 +39,20 @@ fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     File::open(folder)?.sync_all()
 }
 
+/// Does `work` while the file that `path` leads to is out of the way, under another name.
+pub fn without<T>(path: &Path, work: impl FnOnce() -> T) -> anyhow::Result<T> {
+    let attempt = || -> io::Result<T> {
+        let target = follow(path)?;
+        let folder = target.parent().ok_or(io::ErrorKind::InvalidInput)?;
+        let aside = tempfile::NamedTempFile::new_in(folder)?.into_temp_path().keep()?;
+        fs::rename(&target, &aside)?;
+        let outcome = work();
+        fs::rename(&aside, &target)?;
+        Ok(outcome)
+    };
+    attempt().with_context(|| format!("can't move {} aside and back", path.display()))
+}
+
 /// Unlike `canonicalize`, this follows a link to a file that doesn't exist yet.
 fn follow(path: &Path) -> io::Result<PathBuf> {
     let mut path = std::path::absolute(path)?;

@@ -34,7 +34,7 @@ pub struct Restored {
     now: Option<String>,
     /// Absent for a file that setup made.
     text: Option<String>,
-    /// Whether it will be, byte for byte, what it was before setup. A blank main file gains `{}` all the same.
+    /// Whether it will be, byte for byte, what it was before setup.
     pub is_exact: bool,
     /// The entries that the user has edited since, which stay as they are.
     pub kept: Vec<String>,
@@ -80,6 +80,11 @@ impl Undo {
                 run.files.retain(|saved| self.files.iter().all(|file| file.edit.path != saved.edit.path));
                 run.write()?;
             }
+        }
+        // The daemon takes a file that turns blank for an interrupted save, and keeps its servers until it is gone.
+        let blank = self.files.iter().find(|file| file.edit.editor.is_none() && file.text.as_deref().is_some_and(is_blank));
+        if let Some(main) = blank {
+            edit::without(&main.edit.path, || edit::reload(""))??;
         }
         Ok(())
     }
@@ -140,9 +145,6 @@ fn restore(runs: &[Run], editor: Option<Editor>, path: PathBuf) -> anyhow::Resul
             text = Some(file::changed(&path, current, &reversals)?);
         }
     }
-    if editor.is_none() && text != now {
-        text = text.map(never_blank);
-    }
     keys.sort_unstable();
     keys.dedup();
     let [before, after] = [&now, &text].map(|text| file::parse(&path, text.as_deref().unwrap_or_default()));
@@ -150,13 +152,8 @@ fn restore(runs: &[Run], editor: Option<Editor>, path: PathBuf) -> anyhow::Resul
     Ok(Restored { edit: FileEdit { editor, path, changes }, now, text, is_exact, kept })
 }
 
-/// The daemon takes a file that turns blank for an interrupted save, and would keep its servers running.
-fn never_blank(text: String) -> String {
-    if Document::parse(&text).is_ok_and(|document| document.get(&[]).is_none()) {
-        let line_end = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
-        return format!("{text}{line_end}{{}}\n");
-    }
-    text
+fn is_blank(text: &str) -> bool {
+    Document::parse(text).is_ok_and(|document| document.get(&[]).is_none())
 }
 
 fn differences(keys: &[&str], before: &Value, after: &Value) -> Vec<Change> {

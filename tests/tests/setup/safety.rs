@@ -196,17 +196,19 @@ fn a_damaged_or_newer_record_is_reported_and_kept() {
 
 #[test]
 fn undo_to_a_blank_main_file_stops_the_moved_servers() {
-    for (blank, restored) in [("", "{}\n"), ("// Later.", "// Later.\n{}\n")] {
+    for blank in ["", "// Later."] {
         let home = Home::new();
         home.write(MAIN, blank);
         let home = home.start();
         CURSOR.has(&home, json!({ "fix": fixture(&[]) }));
+        let before = snapshot(&home);
         setup(&home, &[]);
         let server = home.server_pid("fix");
         setup(&home, &["--undo"]);
         assert!(home.server("fix").is_null());
         eventually("the server ends", || !alive(server));
-        assert_eq!(home.read(MAIN), restored);
+        assert_eq!(snapshot(&home), before);
+        home.mcpctl(&["reload"]).ok();
     }
 }
 
