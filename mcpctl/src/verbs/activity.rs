@@ -1,13 +1,11 @@
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
-use mcpd_proto::v1::{
-    ListActivityRequest,
-    activity::{Call, Summary},
-};
+use mcpd_proto::{suggest::did_you_mean, v1::{GetStatusRequest, ListActivityRequest, activity::{Call, Summary}}};
 use serde_json::json;
 
 use crate::{
-    daemon,
+    daemon::{self, Control},
+    selection::Workspace,
     ui::{self, BAD, Cell, Format, GOOD, NAME, PLAIN, Table, WARN, say, units},
 };
 
@@ -65,7 +63,13 @@ impl Args {
             limit: self.limit,
             summarize: self.summary,
         };
-        let activity = daemon::with_control(async |control| Ok(control.list_activity(request).await?.into_inner()))?;
+        let activity = daemon::with_control(async |control| {
+            let activity = control.list_activity(request.clone()).await?.into_inner();
+            if activity.calls.is_empty() && activity.summaries.is_empty() {
+                warn_of_unknown_names(control, &request).await?;
+            }
+            Ok(activity)
+        })?;
         match (self.format.json, self.summary) {
             (true, true) => ui::print_json(&json!({"summaries": activity.summaries}))?,
             (true, false) => ui::print_json(&json!({"calls": activity.calls}))?,
@@ -75,6 +79,27 @@ impl Args {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// Only a warning, since the name may be that of a removed server whose calls have left the record.
+async fn warn_of_unknown_names(control: &mut Control, request: &ListActivityRequest) -> anyhow::Result<()> {
+    let ListActivityRequest { server, tool, .. } = request;
+    if server.is_empty() && tool.is_empty() {
+        return Ok(());
+    }
+    let everything = ListActivityRequest { summarize: true, ..ListActivityRequest::default() };
+    let recorded = control.list_activity(everything).await?.into_inner().summaries;
+    let workspace = Workspace::default().resolve().unwrap_or_default();
+    let configured = control.get_status(GetStatusRequest { workspace, ..Default::default() }).await?.into_inner().servers;
+    let servers = recorded.iter().map(|summary| &*summary.server).chain(configured.iter().map(|server| &*server.name));
+    if !server.is_empty() && servers.clone().all(|known| known != server) {
+        ui::warning(format!("no server is named {server:?}{}", did_you_mean(server, servers)));
+    }
+    let tools = recorded.iter().map(|summary| &*summary.tool);
+    if !tool.is_empty() && tools.clone().all(|known| known != tool) {
+        ui::warning(format!("no tool named {tool:?} is on record{}", did_you_mean(tool, tools)));
+    }
+    Ok(())
 }
 
 fn print_calls(calls: &[Call]) {

@@ -118,6 +118,16 @@ fn activity_is_filtered_and_summed_up() {
 }
 
 #[test]
+fn activity_offers_the_nearest_name() {
+    let daemon = pool(&[]);
+    daemon.mcpctl(&["activity", "--server=fix"]).ok().says("No calls").never_says("warning");
+    daemon.mcpctl(&["activity", "--server=fxi"]).ok().says(r#"did you mean "fix"?"#);
+    daemon.mcpctl(&["call", "echo", "text=hi"]).ok();
+    recorded(&daemon, 1);
+    daemon.mcpctl(&["activity", "--tool=ehco", "--summary"]).ok().says(r#"did you mean "echo"?"#);
+}
+
+#[test]
 fn activity_outlives_the_daemon_and_holds_no_arguments_or_results() {
     let mut daemon = pool(&[]);
     let mut editor = daemon.connect(&[]).name("editor-on-record").open();
