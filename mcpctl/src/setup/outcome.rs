@@ -26,4 +26,3 @@ pub enum Action {
     Merged,
     Stays,
 }
-

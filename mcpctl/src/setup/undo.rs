@@ -82,7 +82,8 @@ impl Undo {
             }
         }
         // The daemon takes a file that turns blank for an interrupted save, and keeps its servers until it is gone.
-        let blank = self.files.iter().find(|file| file.edit.editor.is_none() && file.text.as_deref().is_some_and(is_blank));
+        let blank =
+            self.files.iter().find(|file| file.edit.editor.is_none() && file.text.as_deref().is_some_and(is_blank));
         if let Some(main) = blank {
             edit::without(&main.edit.path, || edit::reload(""))??;
         }

@@ -1,6 +1,12 @@
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
-use mcpd_proto::{suggest::did_you_mean, v1::{GetStatusRequest, ListActivityRequest, activity::{Call, Summary}}};
+use mcpd_proto::{
+    suggest::did_you_mean,
+    v1::{
+        GetStatusRequest, ListActivityRequest,
+        activity::{Call, Summary},
+    },
+};
 use serde_json::json;
 
 use crate::{
@@ -90,7 +96,8 @@ async fn warn_of_unknown_names(control: &mut Control, request: &ListActivityRequ
     let everything = ListActivityRequest { summarize: true, ..ListActivityRequest::default() };
     let recorded = control.list_activity(everything).await?.into_inner().summaries;
     let workspace = Workspace::default().resolve().unwrap_or_default();
-    let configured = control.get_status(GetStatusRequest { workspace, ..Default::default() }).await?.into_inner().servers;
+    let configured =
+        control.get_status(GetStatusRequest { workspace, ..Default::default() }).await?.into_inner().servers;
     let servers = recorded.iter().map(|summary| &*summary.server).chain(configured.iter().map(|server| &*server.name));
     if !server.is_empty() && servers.clone().all(|known| known != server) {
         ui::warning(format!("no server is named {server:?}{}", did_you_mean(server, servers)));

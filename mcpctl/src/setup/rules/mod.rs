@@ -170,7 +170,9 @@ impl Rules {
             let command_line = file::load(&folder.join("cli-config.json"))?;
             for (list, rules) in [("deny", &mut self.guards), ("allow", &mut self.approvals)] {
                 let texts = strings(&command_line["permissions"][list]);
-                rules.extend(texts.filter_map(|text| Some(rule(text, text.strip_prefix("Mcp(")?.trim_end_matches(')')))));
+                rules.extend(
+                    texts.filter_map(|text| Some(rule(text, text.strip_prefix("Mcp(")?.trim_end_matches(')')))),
+                );
             }
         }
         let permissions = file::load(&dir.join("permissions.json"))?;
@@ -220,7 +222,8 @@ impl Rules {
                 let tools: Vec<_> = strings(&policy["toolName"]).chain(policy["toolName"].as_str()).collect();
                 match policy["mcpName"].as_str() {
                     Some("*") => {
-                        rules.extend(tools.iter().map(|tool| Rule::of_pair(&format!("toolName = {tool:?}"), "*", tool)));
+                        rules
+                            .extend(tools.iter().map(|tool| Rule::of_pair(&format!("toolName = {tool:?}"), "*", tool)));
                     }
                     Some(name) => rules.push(Rule::new(&format!("mcpName = {name:?}"), name, Reach::Server)),
                     None => rules.extend(tools.into_iter().flat_map(rule::in_gemini_name)),
