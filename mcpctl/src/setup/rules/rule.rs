@@ -39,7 +39,7 @@ impl Rule {
 
     /// For an editor that matches a server's name and a tool's apart. In the pool, the first is part of the second.
     pub fn of_pair(text: &str, server: &str, tool: &str) -> Self {
-        let survives = server == "*" && tool.starts_with('*');
+        let survives = server == "*" && (tool.starts_with('*') || is_pool_name(tool));
         if server.starts_with('*') && !survives { Self::every(text) } else { Self::new(text, server, Reach::Server) }
     }
 
@@ -106,7 +106,13 @@ pub fn in_gemini_exclusion(text: &str) -> Option<Rule> {
 
 /// Cursor's hooks know a tool as `MCP:tool`, without its server.
 pub fn in_cursor_matcher(text: &str) -> Option<Rule> {
-    text.split("MCP:").skip(1).any(|tool| !takes_anything(tool)).then(|| Rule::every(text))
+    let mut tools = text.split("MCP:").skip(1);
+    tools.any(|tool| !takes_anything(tool) && !is_pool_name(tool)).then(|| Rule::every(text))
+}
+
+/// A rule on such a name was written for the pool, and would stop holding if its server left that.
+fn is_pool_name(tool: &str) -> bool {
+    tool.contains("__")
 }
 
 /// A hook's regular expression, in which a server's name follows `prefix`.
@@ -208,6 +214,10 @@ mod tests {
         assert_eq!(named([Rule::of_pair("", "*", "*"), Rule::of_pair("", "*", "*delete*")]), "");
         assert_eq!(named(in_cursor_matcher("Shell|MCP:delete")), ALL);
         assert_eq!(named(in_cursor_matcher("Shell|MCP:.*")), "");
+        assert_eq!(
+            named(in_cursor_matcher("MCP:git__push").into_iter().chain([Rule::of_pair("", "*", "git__push")])),
+            ""
+        );
         assert_eq!(named(in_gemini_exclusion("write_file")), ALL);
         assert_eq!(named(["web_fetch", "ShellTool(rm)", "mcp_x_y"].into_iter().filter_map(in_gemini_exclusion)), "");
     }
