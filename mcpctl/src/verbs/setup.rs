@@ -58,6 +58,7 @@ impl Args {
         let stored = backups.stored()?;
         let listener = Listener::new(&paths, edit::running_status()?.as_ref());
         let mut plan = Plan::make(&paths, &listener, &self.chosen(&paths)?, self.per_server, &stored)?;
+        apply::rehearse(&plan.edits)?;
 
         let mut shown = plan.edits.clone();
         let keys =
@@ -69,6 +70,9 @@ impl Args {
         }
         for (editor, cause) in &plan.skipped {
             ui::error(format!("{editor} is left as it is: {cause}"));
+        }
+        for (editor, cause) in &plan.unguarded {
+            ui::warning(format!("{editor} may get the pool's new servers past its own rules: {cause}"));
         }
 
         let (mut backup, mut connections) = (None, Ok(Vec::new()));

@@ -41,6 +41,16 @@ fn a_file_that_cannot_be_edited_is_left_and_the_others_go_ahead() {
 }
 
 #[test]
+fn a_file_in_another_encoding_is_left_with_that_reason() {
+    let home = Home::new();
+    let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+    for content in [utf16("{}"), utf16("\u{feff}{}"), b"{} // caf\xe9".to_vec()] {
+        home.write(CURSOR.1, content);
+        home.mcpctl(&["setup", "--dry-run"]).exits(1).says("save it as UTF-8");
+    }
+}
+
+#[test]
 fn a_broken_main_file_stops_everything() {
     let home = Home::new();
     CURSOR.has(&home, json!({ "fix": fixture(&[]) }));
@@ -48,6 +58,26 @@ fn a_broken_main_file_stops_everything() {
     let before = snapshot(&home);
     home.mcpctl(&["setup", "--yes"]).exits(1).says("mcp.json:1");
     assert_eq!(snapshot(&home), before);
+}
+
+#[test]
+fn no_server_moves_into_a_main_file_that_the_daemon_refuses() {
+    let home = fresh();
+    CURSOR.has(&home, json!({ "fix": fixture(&[]) }));
+    home.write(MAIN, r#"{ "version": 2 }"#);
+    let before = snapshot(&home);
+    home.mcpctl(&["setup", "--yes"]).exits(1).says("upgrade mcpd");
+    assert_eq!(snapshot(&home), before);
+}
+
+#[test]
+fn an_edit_that_cannot_be_made_stores_no_key() {
+    let home = fresh();
+    let entry = r#"{ "command": "FIXTURE", "env": { "API_TOKEN": "hunter2-hunter2" } }"#;
+    CURSOR.write(&home, &format!(r#"{{ "mcpServers": {{}}, "mcpServers": {{ "fix": {entry} }} }}"#));
+    home.mcpctl(&["setup", "--dry-run"]).exits(1).says("a key twice");
+    home.mcpctl(&["setup", "--yes"]).exits(1).says("a key twice");
+    home.mcpctl(&["secret", "list"]).ok().says("no secrets");
 }
 
 #[test]
@@ -166,17 +196,19 @@ fn a_damaged_or_newer_record_is_reported_and_kept() {
 
 #[test]
 fn undo_to_a_blank_main_file_stops_the_moved_servers() {
-    for (blank, restored) in [("", "{}\n"), ("// Later.", "// Later.\n{}\n")] {
+    for blank in ["", "// Later."] {
         let home = Home::new();
         home.write(MAIN, blank);
         let home = home.start();
         CURSOR.has(&home, json!({ "fix": fixture(&[]) }));
+        let before = snapshot(&home);
         setup(&home, &[]);
         let server = home.server_pid("fix");
         setup(&home, &["--undo"]);
         assert!(home.server("fix").is_null());
         eventually("the server ends", || !alive(server));
-        assert_eq!(home.read(MAIN), restored);
+        assert_eq!(snapshot(&home), before);
+        home.mcpctl(&["reload"]).ok();
     }
 }
 
