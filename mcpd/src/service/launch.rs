@@ -6,7 +6,10 @@ use std::{
     path::{self, Path, PathBuf},
 };
 
-use mcpd_proto::record::{Launch, ON_DEMAND, Origin, SETTINGS};
+use mcpd_proto::{
+    paths,
+    record::{Launch, ON_DEMAND, Origin, SETTINGS},
+};
 
 pub fn origin() -> Origin {
     // Terminals run as units too and pass most of systemd's variables on, so those prove nothing.
@@ -26,7 +29,7 @@ pub fn describe(config: Option<&Path>) -> Option<Launch> {
     let mut env: BTreeMap<_, _> = SETTINGS.into_iter().chain(["PATH"]).filter_map(setting).collect();
 
     let from_env = env.get("MCPD_CONFIG").or(env.get("OMLX_MCP_CONFIG")).map(PathBuf::from);
-    let mut config = config.map(Path::to_owned).or(from_env).and_then(|file| path::absolute(file).ok());
+    let mut config = config.map(Path::to_owned).or(from_env).and_then(|file| locate(&file));
     // Only a person's own start looks for ./mcp.json, so name it for the starts that follow.
     if config.is_none() && origin() == Origin::ByHand && Path::new("mcp.json").is_file() {
         let file = path::absolute("mcp.json").ok()?;
@@ -35,4 +38,12 @@ pub fn describe(config: Option<&Path>) -> Option<Launch> {
     }
     let origin = env::var(ON_DEMAND).ok().and_then(|first| serde_json::from_str(&first).ok()).unwrap_or_else(origin);
     Some(Launch { origin, args, cwd: env::current_dir().ok()?, env, config })
+}
+
+/// The file that the config loader takes this path for. A unit file or `--config=~/…` leaves the tilde as it is.
+fn locate(file: &Path) -> Option<PathBuf> {
+    match file.strip_prefix("~") {
+        Ok(rest) => Some(paths::home().ok()?.join(rest)),
+        Err(_) => path::absolute(file).ok(),
+    }
 }

@@ -19,6 +19,15 @@ fn the_main_file_is_the_first_in_the_search_order() {
 }
 
 #[test]
+fn a_main_file_named_with_a_tilde_is_remembered() {
+    let home = Home::new();
+    home.write("own.json", file(json!({})));
+    home.start_with(|command| _ = command.arg("--config=~/own.json")).stop(Signal::SIGTERM);
+    home.mcpctl(&["add", "added", "--", "true"]).ok();
+    assert_mentions(home.read("own.json"), &["added"]);
+}
+
+#[test]
 fn the_highest_definition_wins_whole() {
     let home = Home::new();
     let lowest = server(json!({ "env": { "MARK": "omp", "ONLY_BELOW": "1" } }));
