@@ -41,7 +41,9 @@ pub struct Log(SyncSender<Item>);
 pub fn init() -> io::Result<Log> {
     let (queue, items) = mpsc::sync_channel(QUEUE);
     thread::Builder::new().name("log".to_owned()).spawn(|| write_all(items))?;
-    let level = env::var("MCPD_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(LevelFilter::INFO);
+    // An empty level would parse as `error`.
+    let level = env::var("MCPD_LOG").ok().filter(|level| !level.is_empty());
+    let level = level.and_then(|level| level.parse().ok()).unwrap_or(LevelFilter::INFO);
     // Libraries' chatter can hold tokens that were never registered for masking.
     let targets = Targets::new().with_target("mcpd", level).with_default(LevelFilter::ERROR);
     let subscriber = tracing_subscriber::registry().with(targets).with(Enqueue(queue.clone()));
@@ -160,9 +162,20 @@ fn printable(text: &str) -> String {
     for character in text.chars() {
         match character {
             '\n' => safe.push_str("\n    "),
+            // These reorder the text around them.
+            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => safe.extend(character.escape_default()),
             _ if character.is_control() && character != '\t' => safe.extend(character.escape_default()),
             _ => safe.push(character),
         }
     }
     safe
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn what_a_terminal_would_obey_is_spelled_out() {
+        let shown = super::printable("é\x1b[2J\r\u{202e}\tb\nc");
+        assert_eq!(shown, "é\\u{1b}[2J\\r\\u{202e}\tb\n    c");
+    }
 }

@@ -125,3 +125,9 @@ fn a_helper_runs_at_each_start_and_its_output_is_masked() {
     eventually("the line", || daemon.mcpctl(&["logs", "s"]).stdout.contains(&home.arg("notes")));
     daemon.mcpctl(&["logs", "s"]).never_says("second-secret");
 }
+
+#[test]
+fn an_empty_log_level_is_the_default_one() {
+    let mut daemon = Home::new().start_with(|command| _ = command.env("MCPD_LOG", ""));
+    daemon.stop(Signal::SIGTERM).says("stopping");
+}
