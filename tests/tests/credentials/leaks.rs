@@ -88,6 +88,17 @@ fn secrets_that_a_child_prints_appear_nowhere() {
 }
 
 #[test]
+fn an_inherited_secret_that_a_failing_command_prints_appears_nowhere() {
+    let mut entry = fixture(&[]);
+    entry["env"] = json!({ "KEY": "!echo refused $VAULT_TOKEN >&2; exit 1" });
+    let mut daemon = home_with(json!({ "s": entry })).start_with(|command| {
+        command.env("VAULT_TOKEN", "Kq7inherited01");
+    });
+    wait_for_error(&daemon, "s", "refused");
+    assert_no_leak(&mut daemon, &["s"], Vec::new(), &["inherited01"]);
+}
+
+#[test]
 fn secrets_in_headers_and_urls_appear_nowhere() {
     isolated(|| {
         let remote = Remote::start(&[]);

@@ -1,44 +1,67 @@
 //! `envFile`: `NAME=value` lines as editors read them, with no expansion, so that a `$` in a password stays.
 
+use crate::config::read::plain_text;
+
 /// The error completes a sentence about the file, and quotes none of it.
 pub fn parse(bytes: &[u8]) -> Result<Vec<(String, String)>, String> {
-    let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0')).ok_or("is not UTF-8 text")?;
-    let mut lines = text.trim_start_matches('\u{feff}').lines().zip(1..);
+    let text = plain_text(bytes)?.replace("\r\n", "\n");
+    let mut lines = text.split(['\n', '\r']).zip(1..);
     let mut variables = Vec::new();
     while let Some((line, number)) = lines.next() {
-        let line = line.trim_start();
-        if line.is_empty() || line.starts_with('#') {
+        if is_blank(line) {
             continue;
         }
-        let assignment = line.strip_prefix("export ").unwrap_or(line).split_once('=');
-        let (name, value) = assignment
-            .map(|(name, value)| (name.trim(), value))
-            .filter(|(name, _)| !name.is_empty() && !name.contains(char::is_whitespace))
-            .ok_or_else(|| format!("has no NAME=value on line {number}"))?;
+        let no_assignment = || format!("has no NAME=value on line {number}");
+        let (name, value) = line.split_once('=').ok_or_else(no_assignment)?;
+        let ([name] | ["export", name]) = name.split_whitespace().take(3).collect::<Vec<_>>()[..] else {
+            return Err(no_assignment());
+        };
         let value = match value.trim_start().split_at_checked(1) {
             Some((quote @ ("\"" | "'" | "`"), first)) => {
-                let rest = lines.by_ref().flat_map(|(line, _)| std::iter::once('\n').chain(line.chars()));
-                quoted(first.chars().chain(rest), quote)
-                    .ok_or_else(|| format!("has an unclosed quote on line {number}"))?
+                let lines = std::iter::once(first).chain(lines.by_ref().map(|(line, _)| line));
+                match quoted(lines, quote) {
+                    Some((value, after)) if is_blank(after) => value,
+                    Some(_) => {
+                        return Err(format!(
+                            "has text after the quote that closes the value on line {number}; put a value that holds \
+                             quotes within the other kind"
+                        ));
+                    }
+                    None => return Err(format!("has an unclosed quote on line {number}")),
+                }
             }
-            _ => value.split(" #").next().unwrap_or_default().trim().to_owned(),
+            _ => {
+                let comment = value.match_indices('#').find(|(at, _)| value[..*at].ends_with(char::is_whitespace));
+                comment.map_or(value, |(at, _)| &value[..at]).trim().to_owned()
+            }
         };
         variables.push((name.to_owned(), value));
     }
     Ok(variables)
 }
 
-fn quoted(mut characters: impl Iterator<Item = char>, quote: &str) -> Option<String> {
+/// Nothing but space and a comment.
+fn is_blank(text: &str) -> bool {
+    matches!(text.trim_start().chars().next(), None | Some('#'))
+}
+
+/// The value up to the closing quote, and the rest of that line.
+fn quoted<'a>(lines: impl Iterator<Item = &'a str>, quote: &str) -> Option<(String, &'a str)> {
     let mut value = String::new();
-    loop {
-        match characters.next()? {
-            character if quote.starts_with(character) => return Some(value),
-            '\\' if quote == "\"" => match characters.next()? {
-                'n' => value.push('\n'),
-                escaped @ ('"' | '\\') => value.push(escaped),
-                other => value.extend(['\\', other]),
-            },
-            character => value.push(character),
+    for line in lines {
+        let mut characters = line.chars();
+        while let Some(character) = characters.next() {
+            match character {
+                _ if quote.starts_with(character) => return Some((value, characters.as_str())),
+                '\\' if quote == "\"" => match characters.next() {
+                    Some('n') => value.push('\n'),
+                    Some(escaped @ ('"' | '\\')) => value.push(escaped),
+                    other => value.extend(Some('\\').into_iter().chain(other)),
+                },
+                _ => value.push(character),
+            }
         }
+        value.push('\n');
     }
+    None
 }

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     config::{
-        read::read_file,
+        read::{plain_text, read_file},
         template::{Part, Template},
     },
     observe::redact,
@@ -113,9 +113,9 @@ impl Expansion<'_> {
             }
             Part::File(path) => {
                 let path = locate(path, self.folder, &self.resolver.home);
-                let text = String::from_utf8(self.read(&path)?);
-                let text = text.map_err(|_| format!("reads {}, which is not UTF-8 text", path.display()))?;
-                self.secrets.certain(&text);
+                let bytes = self.read(&path)?;
+                let text = plain_text(&bytes).map_err(|why| format!("reads {}, which {why}", path.display()))?;
+                self.secrets.certain(text);
                 text.trim().to_owned()
             }
         })
@@ -181,7 +181,7 @@ impl Expansion<'_> {
             }
             known = fresh;
         }
-        let failure = match (output.ending, str::from_utf8(&output.stdout).map(str::trim)) {
+        let failure = match (output.ending, plain_text(&output.stdout).map(str::trim)) {
             (Ending::TimedOut, _) => format!("timed out after {COMMAND_TIMEOUT:?}"),
             (Ending::TooMuchOutput, _) => "printed more than 1 MiB".to_owned(),
             // The shell's complaint would quote what may be a password that starts with `!`.
@@ -191,12 +191,13 @@ impl Expansion<'_> {
             }
             (Ending::Exited(status), _) if !status.success() => format!("failed ({status})"),
             (_, Ok("")) => "printed nothing".to_owned(),
-            (_, Ok(value)) if !value.contains('\0') => {
+            (_, Ok(value)) => {
                 self.secrets.certain(value);
                 return Ok(value.to_owned());
             }
             _ => "printed something other than text".to_owned(),
         };
+        self.secrets.inherited(&known.variables);
         let stderr = self.presentable(&output.stderr, &output.stdout);
         Err(format!("runs a command that {failure}{}{stderr}", if stderr.is_empty() { "" } else { ": " }).into())
     }
@@ -228,7 +229,7 @@ impl Expansion<'_> {
     /// The end of a command's stderr, on one line. Under `set -x` it repeats the command's output.
     fn presentable(&mut self, stderr: &[u8], stdout: &[u8]) -> String {
         let mut text = self.masked(&String::from_utf8_lossy(stderr));
-        if let Some(printed) = str::from_utf8(stdout).ok().map(str::trim).filter(|printed| printed.len() >= 4) {
+        if let Some(printed) = plain_text(stdout).ok().map(str::trim).filter(|printed| printed.len() >= 4) {
             text = text.replace(printed, "(its output)");
         }
         let text = text.split_whitespace().collect::<Vec<_>>().join(" ");

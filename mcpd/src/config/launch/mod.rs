@@ -67,6 +67,7 @@ pub struct Remote {
 #[derive(Clone, Default, PartialEq)]
 pub struct OAuth {
     pub client_id: Option<String>,
+    /// Only beside a `client_id`: it is not the secret of a client that mcpd registers.
     pub client_secret: Option<String>,
     pub scope: Option<String>,
     pub redirect_uri: Option<String>,
@@ -208,9 +209,7 @@ impl Expansion<'_> {
             match find_program(&name, &env, &self.cwd, &resolver.home) {
                 Ok(path) => {
                     self.secrets.arguments(&words);
-                    for (name, value) in &known.variables {
-                        self.secrets.inherited(&name.to_string_lossy(), &value.to_string_lossy());
-                    }
+                    self.secrets.inherited(&known.variables);
                     return Ok(Program { path, args: words, env, cwd: self.cwd.clone() });
                 }
                 Err(why) if name.contains('/') => return Err(self.placed("command", command.line, why)),
@@ -292,9 +291,10 @@ impl Expansion<'_> {
     async fn oauth(&mut self, recipe: &OAuthRecipe) -> Result<OAuth, ResolveError> {
         let client_secret = self.optional("clientSecret", recipe.client_secret.as_ref()).await?;
         self.secrets.certain(client_secret.as_deref().unwrap_or_default());
+        let client_id = self.optional("clientId", recipe.client_id.as_ref()).await?;
         Ok(OAuth {
-            client_id: self.optional("clientId", recipe.client_id.as_ref()).await?,
-            client_secret,
+            client_secret: client_secret.filter(|_| client_id.is_some()),
+            client_id,
             scope: self.optional("scope", recipe.scope.as_ref()).await?,
             redirect_uri: self.optional("redirectUri", recipe.redirect_uri.as_ref()).await?,
             callback_port: recipe.callback_port,

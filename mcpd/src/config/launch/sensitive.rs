@@ -8,6 +8,8 @@ use std::collections::BTreeSet;
 use mcpd_proto::secret::{SHORTEST_KEY, find_keys, is_public_name, is_scheme, is_secret_name};
 use url::Url;
 
+use super::environment::Variables;
+
 #[derive(Default)]
 pub struct Secrets(BTreeSet<String>);
 
@@ -60,12 +62,15 @@ impl Secrets {
         }
     }
 
-    /// A variable that the server merely inherits.
-    pub fn inherited(&mut self, name: &str, value: &str) {
-        if is_secret_name(name) && value.len() >= 8 {
-            self.named(name, value);
-        } else if let Some(password) = Url::parse(value).ok().as_ref().and_then(Url::password) {
-            self.encoded(password);
+    /// The variables that a server or a command merely inherits.
+    pub fn inherited(&mut self, variables: &Variables) {
+        for (name, value) in variables {
+            let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
+            if is_secret_name(&name) && value.len() >= 8 {
+                self.named(&name, &value);
+            } else if let Some(password) = Url::parse(&value).ok().as_ref().and_then(Url::password) {
+                self.encoded(password);
+            }
         }
     }
 

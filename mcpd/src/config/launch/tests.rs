@@ -55,6 +55,7 @@ impl Setting {
 async fn values_are_filled_in_once() {
     let setting = Setting::new(&[("A", "${B}"), ("EMPTY", ""), ("BANG", "!echo ran")]);
     fs::write(setting.home.path().join("key"), "in a file\n").unwrap();
+    fs::write(setting.home.path().join("notepad"), "\u{feff}from Windows\r\n").unwrap();
     let cases = [
         ("${A}", "${B}"),
         ("${BANG}", "!echo ran"),
@@ -63,6 +64,8 @@ async fn values_are_filled_in_once() {
         ("${A:-${keyring:locked}}", "${B}"),
         ("${keyring:known}", "from-keyring"),
         ("${file:~/key}", "in a file"),
+        ("${file:notepad}", "from Windows"),
+        ("!cat notepad", "from Windows"),
         ("!printf '  a b\\n\\n'", "a b"),
     ];
     for (template, expected) in cases {
@@ -82,7 +85,9 @@ async fn a_value_within_a_command_stays_one_word_of_text() {
 #[tokio::test]
 async fn no_failure_is_silent() {
     let setting = Setting::new(&[]);
+    fs::write(setting.home.path().join("utf-16"), "k\0e\0y\0").unwrap();
     let cases = [
+        ("${file:utf-16}", "save it as UTF-8"),
         ("${UNSET}", "${UNSET}, which is not set"),
         ("${keyring:other}", "mcpctl secret set other"),
         ("${file:absent}", "does not exist"),
@@ -214,4 +219,16 @@ fn env_files_read_as_editors_read_them() {
     assert_eq!(values, ["A=pa$$w#rd", "B=two words", "C=x\n\"y", "D=one\ntwo", "E=", "F="]);
     assert_eq!(env_file::parse(b"A=1\nhunter2").unwrap_err(), "has no NAME=value on line 2");
     assert_eq!(env_file::parse(b"A='hunter2\n").unwrap_err(), "has an unclosed quote on line 1");
+}
+
+#[test]
+fn an_env_file_is_never_misread_in_silence() {
+    let clean = env_file::parse(b"A=1\nB='2\n3'\n").unwrap();
+    for text in ["# note\rA=1\rB='2\r3'\r", "export\tA=1\t# note\r\nB='2\r\n3'# note"] {
+        assert_eq!(env_file::parse(text.as_bytes()).unwrap(), clean, "{text:?}");
+    }
+    for text in [r#"A="{"key":"hunter2"}""#, "A='hunter2' B=2", "A=\"hunter2\nB=\"2\"\n"] {
+        let error = env_file::parse(text.as_bytes()).unwrap_err();
+        assert!(error.contains("closes the value on line 1") && !error.contains("hunter2"), "{error}");
+    }
 }

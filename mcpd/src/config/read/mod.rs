@@ -27,7 +27,10 @@ use self::{
     text::Lines,
     units::Bare,
 };
-pub(super) use self::{schema::schema, text::read_file};
+pub(super) use self::{
+    schema::schema,
+    text::{plain_text, read_file},
+};
 use super::{
     Entry, Filter, Profile,
     filter::{Matching, Patterns},

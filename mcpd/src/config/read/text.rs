@@ -42,6 +42,12 @@ pub fn read_file(path: &Path) -> Result<Option<Vec<u8>>, String> {
     }
 }
 
+/// What a file of values or a command holds, less a byte-order mark. The error completes a sentence about the file.
+pub fn plain_text(bytes: &[u8]) -> Result<&str, &'static str> {
+    let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    Ok(text.ok_or("is not UTF-8 text; save it as UTF-8")?.trim_start_matches('\u{feff}'))
+}
+
 /// Turns offsets into line numbers.
 pub struct Lines {
     breaks: Vec<u32>,
