@@ -1,6 +1,7 @@
 //! Secrets and logins, against a real gnome-keyring and a real authorization server.
 
 mod conformance;
+mod issuers;
 mod keyring;
 mod leaks;
 mod login;

@@ -1,11 +1,11 @@
 //! One interactive login, from discovery to saved tokens.
 
-use std::{collections::HashMap, path::PathBuf, sync::Arc, time::SystemTime};
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, bail, ensure};
 use axum::http::StatusCode;
 use indexmap::IndexSet;
-use rmcp::transport::auth::OAuthClientConfig;
+use rmcp::transport::auth::{InMemoryStateStore, OAuthClientConfig, StateStore};
 use url::Url;
 
 use super::{
@@ -13,7 +13,7 @@ use super::{
     callback::{Callback, Visit},
     describe,
     discovery::{Discovery, failed, query_value},
-    grant::{Client, Grant, Tokens},
+    grant::{Client, Failure, Grant},
     login::Login,
     quote, split_scopes,
 };
@@ -28,6 +28,9 @@ pub struct Authorization {
     discovery: Discovery,
     callback: Callback,
     client: Client,
+    configured_secret: Option<String>,
+    /// PKCE's.
+    verifier: String,
     scopes: Vec<String>,
     challenge: Option<String>,
     url: Url,
@@ -78,12 +81,13 @@ impl Authorization {
 
         let callback = Callback::listen(oauth).await?;
         let client = choose_client(&mut discovery, oauth, &callback.redirect_uri, &names).await?;
-        let mut url = Url::parse(&discovery.manager.get_authorization_url(&names).await.map_err(failed)?)?;
+        let (mut url, verifier) = authorization_url(&mut discovery, &names).await?;
         // OpenID Connect ignores `offline_access` without it.
         if scopes.contains(OFFLINE_ACCESS) && query_value(&url, "prompt").is_none() {
             url.query_pairs_mut().append_pair("prompt", "consent");
         }
-        Ok(Self { login, discovery, callback, client, scopes: scopes.into_iter().collect(), challenge, url })
+        let (configured_secret, scopes) = (oauth.client_secret.clone(), scopes.into_iter().collect());
+        Ok(Self { login, discovery, callback, client, configured_secret, verifier, scopes, challenge, url })
     }
 
     pub fn url(&self) -> &str {
@@ -130,7 +134,7 @@ impl Authorization {
 
     async fn exchange(&self, parameters: &HashMap<String, String>) -> anyhow::Result<Option<PathBuf>> {
         let get = |name| parameters.get(name).map(String::as_str);
-        // An error from the wrong issuer must not even be shown, so this check can't be left to the exchange.
+        // RFC 9207. An error from the wrong issuer must not even be shown.
         let genuine = match get("iss") {
             Some(issuer) => issuer == self.client.issuer,
             None => !self.discovery.advertises("authorization_response_iss_parameter_supported"),
@@ -149,12 +153,20 @@ impl Authorization {
             );
         }
 
-        let (code, state) = (get("code").unwrap_or_default(), get("state").unwrap_or_default());
+        let code = get("code").unwrap_or_default();
         redact::remember(code);
-        let asked_at = SystemTime::now();
-        let reply = self.discovery.manager.exchange_code_for_token_with_issuer(code, state, get("iss")).await;
-        let tokens = Tokens::from_reply(&serde_json::to_value(reply.map_err(failed)?)?, asked_at);
-        let tokens = tokens.context("the issuer's reply holds no token")?;
+        let (secret, redirect_uri) = (self.configured_secret.as_deref(), &self.callback.redirect_uri);
+        let tokens = match self.client.redeem(secret, code, &self.verifier, redirect_uri).await {
+            Ok(tokens) => tokens,
+            Err(Failure::Refused(cause)) => bail!(
+                "the issuer refused to give a token ({cause}); check the entry's `oauth` block, if it has one, and run \
+                 {} again",
+                self.login.key.command("login")
+            ),
+            Err(Failure::Passing(cause)) => {
+                bail!("the issuer gave no token ({cause}); run {} to try again", self.login.key.command("login"))
+            }
+        };
         let (client, scopes, challenge) = (self.client.clone(), self.scopes.clone(), self.challenge.clone());
         Ok(self.login.accept(Grant { client, scopes, challenge, tokens }).await?)
     }
@@ -173,9 +185,7 @@ async fn choose_client(
     let document = oauth.client_metadata_url.as_ref();
     let document = document.filter(|_| discovery.advertises("client_id_metadata_document_supported"));
     if let Some(id) = oauth.client_id.as_ref().or(document) {
-        let mut config = OAuthClientConfig::new(id, redirect_uri);
-        config.client_secret = oauth.client_id.as_ref().and(oauth.client_secret.clone());
-        discovery.manager.configure_client(config).map_err(failed)?;
+        discovery.manager.configure_client(OAuthClientConfig::new(id, redirect_uri)).map_err(failed)?;
         return Ok(discovery.client(id.clone(), None));
     }
     match discovery.manager.register_client("mcpd", redirect_uri, scopes).await {
@@ -192,6 +202,15 @@ async fn choose_client(
             quote(discovery.issuer())
         ),
     }
+}
+
+/// The address to open, and the verifier of the PKCE challenge in it.
+async fn authorization_url(discovery: &mut Discovery, scopes: &[&str]) -> anyhow::Result<(Url, String)> {
+    let states = InMemoryStateStore::new();
+    discovery.manager.set_state_store(states.clone());
+    let url = Url::parse(&discovery.manager.get_authorization_url(scopes).await.map_err(failed)?)?;
+    let state = states.load(&query_value(&url, "state").unwrap_or_default()).await.map_err(failed)?;
+    Ok((url, state.context("its issuer's address has a `state` of its own; tell the server's operator")?.pkce_verifier))
 }
 
 fn redirect_parameters(text: &str) -> HashMap<String, String> {

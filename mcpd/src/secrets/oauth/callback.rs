@@ -5,7 +5,7 @@ use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
 };
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use axum::{
     Router,
     http::{StatusCode, Uri, header},
@@ -41,36 +41,18 @@ impl Callback {
         let local = configured.as_ref().filter(|uri| uri.scheme() == "http" && is_loopback(uri));
         // Any other redirect URI gets here through the user's own proxy, or is pasted back.
         let port = oauth.callback_port.or(local.and_then(Url::port_or_known_default)).unwrap_or(0);
-        let (first, second): (IpAddr, _) = match local.and_then(Url::host) {
-            Some(Host::Ipv4(address)) => (address.into(), None),
-            Some(Host::Ipv6(address)) => (address.into(), None),
-            // A browser may try either address for `localhost`.
-            _ => (Ipv4Addr::LOCALHOST.into(), Some(Ipv6Addr::LOCALHOST)),
-        };
-        let taken = |port, error| {
-            anyhow::anyhow!(
-                "can't listen on port {port} for the browser's return ({error}); end the program or the other login \
-                 that holds it, or change the port in the `oauth` block"
-            )
-        };
+        let host = local.and_then(Url::host);
         // omp's default, which a client that came from its config is registered with.
-        let usual =
-            if port == 0 && oauth.client_id.is_some() { TcpListener::bind((first, OMP_PORT)).await.ok() } else { None };
-        let mut listeners = vec![match usual {
-            Some(listener) => listener,
-            None => TcpListener::bind((first, port)).await.map_err(|error| taken(port, error))?,
-        }];
-        let bound = listeners[0].local_addr()?.port();
-        if let Some(second) = second {
-            match TcpListener::bind((second, bound)).await {
-                Ok(listener) => listeners.push(listener),
-                Err(error) if (port != 0 || bound == OMP_PORT) && error.kind() == io::ErrorKind::AddrInUse => {
-                    return Err(taken(bound, error));
-                }
-                // The machine has no IPv6.
-                Err(_) => {}
-            }
-        }
+        let usual = if port == 0 && oauth.client_id.is_some() { bind(&host, OMP_PORT).await.ok() } else { None };
+        let (bound, listeners) = match usual {
+            Some(usual) => usual,
+            None => bind(&host, port).await.map_err(|error| {
+                anyhow!(
+                    "can't listen on port {port} for the browser's return ({error}); end the program or the other \
+                     login that holds it, or change the port in the `oauth` block"
+                )
+            })?,
+        };
 
         let (sender, visits) = mpsc::channel(8);
         let stop = CancellationToken::new();
@@ -82,6 +64,27 @@ impl Callback {
         let redirect_uri = oauth.redirect_uri.clone().unwrap_or_else(|| default_redirect_uri(oauth, bound));
         Ok(Self { redirect_uri, visits, _stop: stop.drop_guard() })
     }
+}
+
+/// Listens wherever a browser may look for `host`, by default `localhost`, and gives the port.
+async fn bind(host: &Option<Host<&str>>, port: u16) -> io::Result<(u16, Vec<TcpListener>)> {
+    let (first, second): (IpAddr, _) = match *host {
+        Some(Host::Ipv4(address)) => (address.into(), None),
+        Some(Host::Ipv6(address)) => (address.into(), None),
+        _ => (Ipv4Addr::LOCALHOST.into(), Some(Ipv6Addr::LOCALHOST)),
+    };
+    let first = TcpListener::bind((first, port)).await?;
+    let bound = first.local_addr()?.port();
+    let mut listeners = vec![first];
+    if let Some(second) = second {
+        match TcpListener::bind((second, bound)).await {
+            Ok(listener) => listeners.push(listener),
+            Err(error) if port != 0 && error.kind() == io::ErrorKind::AddrInUse => return Err(error),
+            // The machine has no IPv6.
+            Err(_) => {}
+        }
+    }
+    Ok((bound, listeners))
 }
 
 fn default_redirect_uri(oauth: &OAuth, port: u16) -> String {

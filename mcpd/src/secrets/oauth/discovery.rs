@@ -3,14 +3,15 @@
 use std::{error::Error, iter::successors};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use rmcp::transport::{
-    OAuthAddressPolicy,
-    auth::{AuthError as RmcpError, AuthorizationManager, AuthorizationMetadata},
-};
+use rmcp::transport::auth::{AuthError as RmcpError, AuthorizationManager, AuthorizationMetadata};
 use tokio::{runtime::Handle, task::spawn_blocking};
 use url::{Host, Url};
 
-use super::{describe, grant::Client, quote};
+use super::{
+    describe,
+    grant::{Client, address_policy},
+    quote,
+};
 
 pub struct Discovery {
     pub manager: AuthorizationManager,
@@ -29,8 +30,6 @@ impl Discovery {
         // Creating the manager reads the system's certificates.
         let create = AuthorizationManager::new_allowing_private_addresses(base.clone());
         let mut manager = spawn_blocking(|| Handle::current().block_on(create)).await?.map_err(failed)?;
-        // The specification asks for `iss` only from issuers that advertise it.
-        manager.set_allow_missing_response_issuer(true);
 
         let found = manager.resolve_metadata_from_challenge(challenge).await.map_err(failed);
         let found = found.context("can't find its issuer")?;
@@ -66,7 +65,7 @@ impl Discovery {
             resource: self.resource.clone(),
             id,
             secret,
-            // The choice that rmcp makes for the code exchange.
+            // RFC 6749 prefers the header.
             secret_in_body: supports("client_secret_post") && !supports("client_secret_basic"),
         }
     }
@@ -116,8 +115,7 @@ fn check_endpoint(server: &Url, endpoint: &str) -> anyhow::Result<()> {
         _ => bail!("its issuer's endpoint {shown} does not use HTTPS; tell the server's operator"),
     }
     ensure!(
-        OAuthAddressPolicy::new(server).allowing_private_addresses().allows_url(&url)
-            && (is_loopback(server) || !is_loopback(&url)),
+        address_policy(server).allows_url(&url) && (is_loopback(server) || !is_loopback(&url)),
         "its issuer's endpoint {shown} is at an address that a remote server may not name; tell the server's operator"
     );
     Ok(())

@@ -1,16 +1,22 @@
-//! What a login consists of, and the requests that renew and revoke it.
+//! What a login consists of, and the requests that get, renew and revoke its tokens.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    net::SocketAddr,
+    time::{Duration, SystemTime},
+};
 
 use reqwest::{StatusCode, header::ACCEPT, redirect};
+use rmcp::transport::OAuthAddressPolicy;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use url::form_urlencoded::byte_serialize;
+use tokio::{net::lookup_host, time::timeout};
+use url::{Url, form_urlencoded::byte_serialize};
 
 use super::{describe, quote};
 use crate::observe::redact;
 
 const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
+const LOOKUP_DEADLINE: Duration = Duration::from_secs(15);
 const MAX_REPLY_BYTES: usize = 1 << 20;
 /// A token is renewed this long before it expires, or for a short one in its last quarter.
 const RENEWAL_MARGIN: Duration = Duration::from_secs(60);
@@ -57,11 +63,11 @@ pub enum Failure {
 
 impl Tokens {
     /// Reads the reply to a token request that was sent at `asked_at`.
-    pub fn from_reply(reply: &Value, asked_at: SystemTime) -> Option<Self> {
+    fn from_reply(reply: &Value, asked_at: SystemTime) -> Option<Self> {
         let text = |key| reply[key].as_str().filter(|text: &&str| !text.is_empty()).map(str::to_owned);
-        let seconds = reply["expires_in"].as_u64().or_else(|| text("expires_in")?.parse().ok());
+        let seconds = reply["expires_in"].as_f64().or_else(|| text("expires_in")?.parse().ok());
         // Some issuers write 0 for a token that never expires.
-        let lifetime = seconds.filter(|&seconds| seconds > 0).map(Duration::from_secs);
+        let lifetime = seconds.filter(|&seconds| seconds > 0.0).and_then(|s| Duration::try_from_secs_f64(s).ok());
         let tokens = Self {
             access: text("access_token")?,
             refresh: text("refresh_token"),
@@ -93,6 +99,23 @@ impl Grant {
 }
 
 impl Client {
+    /// Trades the code that a login's redirect holds.
+    pub async fn redeem(
+        &self,
+        secret: Option<&str>,
+        code: &str,
+        verifier: &str,
+        redirect_uri: &str,
+    ) -> Result<Tokens, Failure> {
+        let form = vec![
+            ("grant_type", "authorization_code"),
+            ("code", code),
+            ("code_verifier", verifier),
+            ("redirect_uri", redirect_uri),
+        ];
+        self.request_tokens(secret, form).await
+    }
+
     pub async fn refresh(&self, secret: Option<&str>, refresh_token: &str) -> Result<Tokens, Failure> {
         let form = vec![("grant_type", "refresh_token"), ("refresh_token", refresh_token)];
         let mut tokens = self.request_tokens(secret, form).await?;
@@ -143,7 +166,14 @@ impl Client {
     ) -> Result<(StatusCode, Value), String> {
         // Building a client reads the system's certificates, and one kept for a request an hour is wasted memory.
         let builder = reqwest::Client::builder().redirect(redirect::Policy::none()).timeout(REQUEST_DEADLINE);
-        let builder = builder.user_agent(concat!("mcpd/", env!("CARGO_PKG_VERSION")));
+        let mut builder = builder.user_agent(concat!("mcpd/", env!("CARGO_PKG_VERSION")));
+        let endpoint = Url::parse(endpoint).map_err(describe)?;
+        let mut unreachable = None;
+        if let Some(name) = endpoint.domain() {
+            // With no address the request is still made, since a proxy looks the name up by itself.
+            let addresses = self.addresses(name).await.map_err(|why| unreachable = Some(why)).unwrap_or_default();
+            builder = builder.resolve_to_addrs(name, &addresses);
+        }
         let http = tokio::task::spawn_blocking(|| builder.build()).await.map_err(describe)?.map_err(describe)?;
 
         let mut request = http.post(endpoint).header(ACCEPT, "application/json");
@@ -153,7 +183,8 @@ impl Client {
             Some(secret) => request = request.basic_auth(encode(&self.id), Some(encode(secret))),
             None => form.push(("client_id", &self.id)),
         }
-        let mut response = request.form(&form).send().await.map_err(|error| describe(error.without_url()))?;
+        let mut response = (request.form(&form).send().await)
+            .map_err(|error| unreachable.unwrap_or_else(|| describe(error.without_url())))?;
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(describe)? {
             body.extend_from_slice(&chunk);
@@ -163,6 +194,23 @@ impl Client {
         }
         Ok((response.status(), serde_json::from_slice(&body).unwrap_or_default()))
     }
+
+    /// Those of a host's addresses at which this server's issuer may be. The resource has the server's origin.
+    async fn addresses(&self, name: &str) -> Result<Vec<SocketAddr>, String> {
+        let policy = address_policy(&Url::parse(&self.resource).map_err(describe)?);
+        let found = timeout(LOOKUP_DEADLINE, lookup_host((name, 0))).await.unwrap_or_else(|late| Err(late.into()));
+        let found = found.map_err(|error| format!("can't look up {name}: {error}"))?;
+        let allowed: Vec<_> = found.filter(|address| policy.allows_resolved_ip(address.ip())).collect();
+        if allowed.is_empty() {
+            return Err(format!("{name} is at an address that a remote server may not name"));
+        }
+        Ok(allowed)
+    }
+}
+
+/// Where a server's issuer may be.
+pub fn address_policy(server: &Url) -> OAuthAddressPolicy {
+    OAuthAddressPolicy::new(server).allowing_private_addresses()
 }
 
 /// Only an OAuth error is the issuer's own word; a bare status may be a proxy's or a captive portal's.
@@ -206,6 +254,28 @@ mod tests {
         assert!(!refused(200, Value::Null));
     }
 
+    #[tokio::test]
+    async fn a_name_for_loopback_gets_credentials_only_from_a_server_on_loopback() {
+        #[expect(deprecated, reason = "ring is the provider that the workspace builds")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let token_endpoint = format!("http://localhost:{}/token", listener.local_addr().unwrap().port());
+        let issuer = axum::Router::new().fallback(async || r#"{"access_token":"a-token-of-the-address-test"}"#);
+        tokio::spawn(axum::serve(listener, issuer).into_future());
+        let client = |resource: &str| Client {
+            issuer: String::new(),
+            token_endpoint: token_endpoint.clone(),
+            revocation_endpoint: None,
+            resource: resource.into(),
+            id: "robot".into(),
+            secret: None,
+            secret_in_body: false,
+        };
+        assert!(client("http://127.0.0.1/mcp").client_credentials(None, &[]).await.is_ok());
+        let refused = client("http://mcp.example.com/mcp").client_credentials(None, &[]).await;
+        assert!(matches!(refused, Err(Failure::Passing(cause)) if cause.contains("may not name")));
+    }
+
     #[test]
     fn lifetimes_are_read_as_issuers_write_them() {
         let state = |expires_in: Value, age| {
@@ -216,6 +286,7 @@ mod tests {
         assert_eq!(state(json!(3600), 3000), (false, false));
         assert_eq!(state(json!(3600), 3550), (true, false));
         assert_eq!(state(json!("3600"), 3601), (true, true));
+        assert_eq!(state(json!(3599.5), 3601), (true, true));
         assert_eq!(state(json!(60), 20), (false, false));
         for unlimited in [json!(0), Value::Null, json!(u64::MAX)] {
             assert_eq!(state(unlimited, 1_000_000), (false, false));

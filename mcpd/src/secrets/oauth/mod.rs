@@ -1,8 +1,8 @@
 //! OAuth towards remote servers.
 //!
-//! rmcp does discovery, registration and the code exchange. Refresh, client credentials and revocation are plain
-//! requests to endpoints that discovery found, made in `grant`: rmcp can't restore a login's exact resource,
-//! doesn't tell a refused client from an outage, and doesn't revoke.
+//! rmcp does discovery and registration, and makes the address that the browser opens. Every request for tokens, and
+//! their revocation, is in `grant`: rmcp can't restore a login's exact resource, rejects replies that real issuers
+//! send, doesn't tell a refused client from an outage, and doesn't revoke.
 
 mod authorize;
 mod callback;
