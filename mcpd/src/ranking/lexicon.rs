@@ -1,12 +1,8 @@
-//! What the ranking knows of English: words that say nothing, and words that programmers use for one another.
+//! Words that programmers use for one another.
 
 use std::sync::LazyLock;
 
 use super::words::stem;
-
-const STOP_WORDS: &str = "a about an and any are as at be been but by can could do does for from has have how i if in \
-    into is it its me my of on or our please s should so some such than that the their them then there these they this \
-    those to us was we were what when where which who will with would you your";
 
 /// Common actions, and common things with their abbreviations.
 const SYNONYMS: &[&str] = &[
@@ -48,10 +44,6 @@ const SYNONYMS: &[&str] = &[
     "presentation slides powerpoint",
     "spreadsheet workbook sheet",
 ];
-
-pub fn is_stop_word(word: &str) -> bool {
-    STOP_WORDS.split(' ').any(|stop| stop == word)
-}
 
 /// The stems that may stand for this one.
 pub fn synonyms(of: &str) -> impl Iterator<Item = &'static str> {

@@ -5,7 +5,10 @@ use std::collections::HashMap;
 use indexmap::IndexSet;
 use rust_stemmers::{Algorithm, Stemmer};
 
-use super::lexicon::is_stop_word;
+/// Words that say nothing.
+const STOP_WORDS: &str = "a about an and any are as at be been but by can could do does for from has have how i if in \
+    into is it its me my of on or our please s should so some such than that the their them then there these they this \
+    those to us was we were what when where which who will with would you your";
 
 /// Anything longer is a hash or a blob.
 const LONGEST_WORD: usize = 64;
@@ -67,7 +70,8 @@ fn split_identifier<'a>(run: &'a str, found: &mut impl FnMut(&'a str)) {
 /// A word's stem, unless it is a stop word.
 pub fn stem(word: &str) -> Option<String> {
     let lower = word.to_lowercase();
-    (!is_stop_word(&lower)).then(|| Stemmer::create(Algorithm::English).stem(&lower).into_owned())
+    let is_stop_word = STOP_WORDS.split(' ').any(|stop| stop == lower);
+    (!is_stop_word).then(|| Stemmer::create(Algorithm::English).stem(&lower).into_owned())
 }
 
 /// Only the letters and digits, in lower case, so that every spelling of a name is the same.
