@@ -1,71 +1,56 @@
-//! JSON that is edited at its top level and otherwise kept as text.
+//! Reading JSON as OpenAI's peers write it: `null` stands for an absent member, and text may be cut anywhere.
 
 use std::fmt;
 
-use indexmap::IndexMap;
-use serde::{Deserialize, Deserializer, Serialize, de::Visitor};
-use serde_json::value::{RawValue, to_raw_value};
+use serde::{Deserializer, de::Visitor};
 
-pub type Raw = Box<RawValue>;
+use crate::protocol::{Json, Object, Text};
 
-/// An object whose members keep their order and their text.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Object(IndexMap<String, Raw>);
+pub const NULL: Json = Json::literal("null");
 
-impl Object {
-    /// A member, unless it is absent or null.
-    pub fn raw(&self, key: &str) -> Option<&RawValue> {
-        self.0.get(key).map(AsRef::as_ref).filter(|value| value.get() != "null")
-    }
+pub trait Members {
+    /// A member, unless it is null.
+    fn given(&self, key: &str) -> Option<&Json>;
 
-    /// A member, if it has the wanted type.
-    pub fn get<'a, T: Deserialize<'a>>(&'a self, key: &str) -> Option<T> {
-        parse(self.raw(key)?)
-    }
+    /// Removes a member, and gives it unless it is null.
+    fn take(&mut self, key: &str) -> Option<Json>;
 
     /// A string member, with half a surrogate pair replaced rather than refused.
-    pub fn text(&self, key: &str) -> Option<String> {
-        self.raw(key).filter(|value| is_string(value))?.deserialize_bytes(LossyText).ok()
+    fn text(&self, key: &str) -> Option<String>;
+
+    /// A member that is an array of objects.
+    fn objects(&self, key: &str) -> Option<Vec<Object>>;
+}
+
+impl Members for Object {
+    fn given(&self, key: &str) -> Option<&Json> {
+        self.get(key).filter(|value| !value.is_null())
     }
 
-    pub fn set(&mut self, key: &str, value: impl Serialize) {
-        self.0.insert(key.to_owned(), raw(value));
+    fn take(&mut self, key: &str) -> Option<Json> {
+        self.remove(key).filter(|value| !value.is_null())
     }
 
-    pub fn with(mut self, key: &str, value: impl Serialize) -> Self {
-        self.set(key, value);
-        self
+    fn text(&self, key: &str) -> Option<String> {
+        text(self.get(key)?)
     }
 
-    pub fn remove(&mut self, key: &str) -> Option<Raw> {
-        self.0.shift_remove(key).filter(|value| value.get() != "null")
-    }
-
-    /// Takes over `other`'s members, where they are not null.
-    pub fn merge(&mut self, other: Self) {
-        self.0.extend(other.0.into_iter().filter(|(_, value)| value.get() != "null"));
-    }
-
-    /// Whether every member is null or the empty string.
-    pub fn is_blank(&self) -> bool {
-        self.0.values().all(|value| matches!(value.get(), "null" | r#""""#))
+    fn objects(&self, key: &str) -> Option<Vec<Object>> {
+        self.get(key)?.to_array()?.iter().map(Json::to_object).collect()
     }
 }
 
-pub fn raw(value: impl Serialize) -> Raw {
-    to_raw_value(&value).expect("the gateway's types have only string keys")
+pub fn object(text: impl Into<Text>) -> Option<Object> {
+    Json::parse(text).ok()?.to_object()
 }
 
-pub fn parse<'a, T: Deserialize<'a>>(value: &'a RawValue) -> Option<T> {
-    serde_json::from_str(value.get()).ok()
+pub fn array(objects: impl IntoIterator<Item = Object>) -> Json {
+    Json::array(objects.into_iter().map(Json::from))
 }
 
-pub fn is_object(value: &RawValue) -> bool {
-    value.get().starts_with('{')
-}
-
-pub fn is_string(value: &RawValue) -> bool {
-    value.get().starts_with('"')
+/// A string, with half a surrogate pair replaced rather than refused.
+pub fn text(value: &Json) -> Option<String> {
+    serde_json::Deserializer::from_str(value.text()).deserialize_bytes(LossyText).ok()
 }
 
 struct LossyText;

@@ -12,6 +12,7 @@ mod rest;
 
 use std::sync::Arc;
 
+use anyhow::Context;
 use axum::{
     Router,
     body::Body,
@@ -21,7 +22,10 @@ use axum::{
 use mcpd_proto::v1::control_client::ControlClient;
 use tonic::{Code, service::Routes};
 
-use crate::http::{ApiError, read_body};
+use crate::{
+    http::{ApiError, read_body},
+    protocol::{Json, Object, Text},
+};
 
 type Control = ControlClient<Routes>;
 
@@ -51,9 +55,13 @@ pub fn router(control: Routes, max_message_bytes: usize) -> Router {
 
 impl Gateway {
     /// Reads a request's body as a JSON object, whatever its content type.
-    async fn read_object(&self, body: Body) -> Result<json::Object, ApiError> {
-        let bytes = read_body(body, self.max_message_bytes).await?;
-        serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes))
+    async fn read_object(&self, body: Body) -> Result<Object, ApiError> {
+        let parse = |bytes| {
+            let text = Text::from(String::from_utf8(bytes)?);
+            let value = Json::parse(text.slice_ref(text.trim_start_matches('\u{feff}')))?;
+            value.to_object().context("it is another kind of value, or has too many members")
+        };
+        parse(read_body(body, self.max_message_bytes).await?)
             .map_err(|error| malformed(format!("the body is not a JSON object: {error}")))
     }
 }

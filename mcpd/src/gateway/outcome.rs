@@ -2,14 +2,15 @@
 
 use mcpd_proto::v1::call_tool_response;
 
-use super::json::{self, Object, Raw};
+use super::json::Members;
+use crate::protocol::{Json, Object};
 
 pub struct ToolResult {
     /// As the server sent it.
-    pub whole: Raw,
+    pub whole: Json,
     pub is_error: bool,
     blocks: Vec<Object>,
-    structured: Option<Raw>,
+    structured: Option<Json>,
 }
 
 impl ToolResult {
@@ -23,49 +24,49 @@ impl ToolResult {
     }
 
     fn parse(text: String) -> Option<Self> {
-        let whole = serde_json::value::RawValue::from_string(text).ok()?;
-        let mut result: Object = json::parse(&whole)?;
+        let whole = Json::parse(text).ok()?;
+        let mut result = whole.to_object()?;
         Some(Self {
-            is_error: result.get("isError").unwrap_or_default(),
-            blocks: result.get("content").unwrap_or_default(),
-            structured: result.remove("structuredContent"),
+            is_error: result.flag("isError"),
+            blocks: result.objects("content").unwrap_or_default(),
+            structured: result.take("structuredContent"),
             whole,
         })
     }
 
     /// A string for one block, an array of strings for several, the structured content for none.
-    pub fn content(&self) -> Option<Raw> {
-        let string = |block: &Object| match block.raw("text").or(block.raw("data")) {
-            Some(value) if json::is_string(value) => value.to_owned(),
-            _ => json::raw(json::raw(block).get()),
+    pub fn content(&self) -> Option<Json> {
+        let string = |block: &Object| match block.given("text").or(block.given("data")) {
+            Some(value) if value.is_string() => value.clone(),
+            _ => block.to_json().text().into(),
         };
         match self.blocks.as_slice() {
             [] => self.structured.clone(),
             [block] => Some(string(block)),
-            blocks => Some(json::raw(blocks.iter().map(string).collect::<Vec<_>>())),
+            blocks => Some(Json::array(blocks.iter().map(string))),
         }
     }
 
     /// All that a model can read in it. Binary data is only named, since as base64 it would fill the context.
     pub fn text(&self) -> String {
         let mut lines: Vec<_> = self.blocks.iter().map(block_text).collect();
-        if !self.blocks.iter().any(|block| block.raw("text").is_some()) {
-            lines.extend(self.structured.as_ref().map(|value| value.get().to_owned()));
+        if !self.blocks.iter().any(|block| block.has("text")) {
+            lines.extend(self.structured.as_ref().map(Json::to_string));
         }
         lines.join("\n")
     }
 }
 
 fn block_text(block: &Object) -> String {
-    let resource = block.get::<Object>("resource");
+    let resource = block.object("resource");
     let body = resource.as_ref().unwrap_or(block);
     if let Some(text) = body.text("text") {
         text
-    } else if body.raw("data").or(body.raw("blob")).is_some() {
+    } else if body.has("data") || body.has("blob") {
         let labels: Vec<_> = ["mimeType", "uri"].into_iter().filter_map(|key| body.text(key)).collect();
         format!("[binary content, not shown: {}]", labels.join(" "))
     } else {
-        json::raw(block).get().to_owned()
+        block.to_json().to_string()
     }
 }
 

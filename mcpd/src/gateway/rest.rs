@@ -2,20 +2,22 @@
 
 use std::sync::Arc;
 
-use axum::{Json, body::Body, extract::State, http::StatusCode};
+use axum::{body::Body, extract::State, http::StatusCode};
 use mcpd_proto::v1::{self, CallToolRequest};
 use serde::Serialize;
-use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use super::{
     Gateway,
     caller::{Caller, Scope},
-    json::{self, Object, Raw},
+    json::Members,
     malformed,
     outcome::ToolResult,
 };
-use crate::http::{ApiError, ErrorBody};
+use crate::{
+    http::{ApiError, ErrorBody},
+    protocol::{Json, Object},
+};
 
 const CLIENT: &str = "rest";
 
@@ -33,14 +35,14 @@ struct Tool {
     server: String,
     /// The JSON Schema of its arguments.
     #[schema(value_type = Object)]
-    parameters: Raw,
+    parameters: Json,
 }
 
 /// List the pool's tools.
 #[utoipa::path(get, path = "/v1/mcp/tools", params(Scope), responses(
     (status = OK, description = "The tools", body = ToolList),
 ))]
-pub async fn tools(State(gateway): State<Arc<Gateway>>, caller: Caller) -> Result<Json<ToolList>, ApiError> {
+pub async fn tools(State(gateway): State<Arc<Gateway>>, caller: Caller) -> Result<axum::Json<ToolList>, ApiError> {
     let listed = gateway.control.clone().list_tools(caller.selection(CLIENT)).await?.into_inner();
     let tools = listed.tools.into_iter().map(|tool| Tool {
         name: tool.name,
@@ -48,12 +50,12 @@ pub async fn tools(State(gateway): State<Arc<Gateway>>, caller: Caller) -> Resul
         server: tool.server,
         parameters: parameters(tool.input_schema_json),
     });
-    Ok(Json(ToolList { count: tools.len(), tools: tools.collect() }))
+    Ok(axum::Json(ToolList { count: tools.len(), tools: tools.collect() }))
 }
 
 /// A tool's input schema as JSON.
-pub fn parameters(input_schema_json: String) -> Raw {
-    RawValue::from_string(input_schema_json).unwrap_or_else(|_| json::raw(Object::default().with("type", "object")))
+pub fn parameters(input_schema_json: String) -> Json {
+    Json::parse(input_schema_json).unwrap_or(Json::literal(r#"{"type":"object"}"#))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -86,7 +88,7 @@ enum ServerState {
 #[utoipa::path(get, path = "/v1/mcp/servers", params(Scope), responses(
     (status = OK, description = "The servers", body = ServerList),
 ))]
-pub async fn servers(State(gateway): State<Arc<Gateway>>, caller: Caller) -> Result<Json<ServerList>, ApiError> {
+pub async fn servers(State(gateway): State<Arc<Gateway>>, caller: Caller) -> Result<axum::Json<ServerList>, ApiError> {
     let status = gateway.control.clone().get_status(caller.status_request()).await?.into_inner();
     let servers = status.servers.into_iter().map(|server| Server {
         state: match server.state() {
@@ -100,7 +102,7 @@ pub async fn servers(State(gateway): State<Arc<Gateway>>, caller: Caller) -> Res
         tools_count: server.tools,
         error: server.error,
     });
-    Ok(Json(ServerList { servers: servers.collect() }))
+    Ok(axum::Json(ServerList { servers: servers.collect() }))
 }
 
 #[derive(ToSchema)]
@@ -108,15 +110,15 @@ struct Execute {
     /// In any of its spellings. `tool` is another name for this field.
     tool_name: String,
     #[schema(value_type = Option<Object>)]
-    arguments: Option<Raw>,
+    arguments: Option<Json>,
 }
 
 impl Execute {
     fn parse(mut body: Object) -> Result<Self, ApiError> {
-        let name = body.raw("tool_name").or(body.raw("tool")).and_then(json::parse);
-        let tool_name = name.ok_or_else(|| malformed("`tool_name` is required, as a string"))?;
-        let arguments = body.remove("arguments");
-        if !arguments.as_deref().is_none_or(json::is_object) {
+        let name = body.given("tool_name").or(body.given("tool")).and_then(Json::as_str);
+        let tool_name = name.ok_or_else(|| malformed("`tool_name` is required, as a string"))?.into_owned();
+        let arguments = body.take("arguments");
+        if !arguments.as_ref().is_none_or(Json::is_object) {
             return Err(malformed("`arguments` must be a JSON object"));
         }
         Ok(Self { tool_name, arguments })
@@ -129,7 +131,7 @@ pub struct Executed {
     tool_name: String,
     /// A string for one block, an array of strings for several, the structured content for none.
     #[schema(value_type = Value)]
-    content: Option<Raw>,
+    content: Option<Json>,
     is_error: bool,
     /// Why there is no result. A tool's own error is in `content`.
     error_message: Option<String>,
@@ -137,7 +139,7 @@ pub struct Executed {
     server: Option<String>,
     /// The server's whole result, untouched.
     #[schema(value_type = Option<Object>)]
-    result: Option<Raw>,
+    result: Option<Json>,
 }
 
 /// Call a tool. Hanging up cancels the call.
@@ -150,12 +152,12 @@ pub async fn execute(
     State(gateway): State<Arc<Gateway>>,
     caller: Caller,
     body: Body,
-) -> Result<Json<Executed>, ApiError> {
+) -> Result<axum::Json<Executed>, ApiError> {
     let Execute { tool_name, arguments } = Execute::parse(gateway.read_object(body).await?)?;
     let request = CallToolRequest {
         selection: Some(caller.selection(CLIENT)),
         name: tool_name.clone(),
-        arguments_json: arguments.map(|raw| Box::<str>::from(raw).into()).unwrap_or_default(),
+        arguments_json: arguments.map(|arguments| arguments.to_string()).unwrap_or_default(),
     };
     let called = gateway.control.clone().call_tool(request).await?.into_inner();
     let server = Some(called.server).filter(|name| !name.is_empty());
@@ -167,7 +169,7 @@ pub async fn execute(
         Ok(result) => (result.content(), result.is_error, None, Some(result.whole)),
         Err(cause) => (None, true, Some(cause), None),
     };
-    Ok(Json(Executed { tool_name, content, is_error, error_message, server, result }))
+    Ok(axum::Json(Executed { tool_name, content, is_error, error_message, server, result }))
 }
 
 async fn require_config(gateway: &Gateway, caller: &Caller) -> Result<(), ApiError> {

@@ -13,13 +13,9 @@ use super::{
     turn::{Call, Turn},
 };
 use crate::{
-    gateway::{
-        Gateway,
-        json::{self, Object, Raw},
-        malformed,
-        outcome::ToolResult,
-    },
+    gateway::{Gateway, json::Members, malformed, outcome::ToolResult},
     http::ApiError,
+    protocol::{Json, Object},
 };
 
 /// Of one round's calls, this many run side by side.
@@ -32,8 +28,8 @@ pub struct Conversation {
     /// Without its messages.
     request: Object,
     /// The client's messages, and the ones that this request's rounds have added.
-    given: Vec<Raw>,
-    added: Vec<Raw>,
+    given: Vec<Json>,
+    added: Vec<Json>,
     trail: Trail,
     offer: Offer,
     /// How many rounds of calls have run.
@@ -54,7 +50,7 @@ impl Conversation {
         selection: Selection,
         mut request: Object,
     ) -> Result<Self, ApiError> {
-        let messages = request.remove("messages").and_then(|messages| json::parse(&messages));
+        let messages = request.take("messages").and_then(|messages| messages.to_array());
         let mut given = messages.ok_or_else(|| malformed("`messages` is required, as an array"))?;
         let choice = Choice::of(&request);
         let pool = if matches!(choice, Choice::None) || model.max_rounds == 0 {
@@ -63,7 +59,7 @@ impl Conversation {
             gateway.control.clone().list_tools(selection.clone()).await?.into_inner().tools
         };
         let offer = Offer::new(&request, choice, pool)?;
-        if offer.has_pool_tools() && request.get::<u64>("n").is_some_and(|choices| choices > 1) {
+        if offer.has_pool_tools() && request.get("n").and_then(Json::as_i64).is_some_and(|choices| choices > 1) {
             let message = "`n` above 1 would run each choice's tool calls; drop it, or set `tool_choice` to \"none\"";
             return Err(ApiError::new(StatusCode::BAD_REQUEST, message));
         }
@@ -82,8 +78,7 @@ impl Conversation {
 
     /// Asks the model for its next turn.
     pub async fn generate(&self) -> Result<reqwest::Response, Failure> {
-        let mut request =
-            self.request.clone().with("messages", self.given.iter().chain(&self.added).collect::<Vec<_>>());
+        let mut request = self.request.clone().with("messages", Json::array(self.given.iter().chain(&self.added)));
         if self.is_out_of_rounds() {
             offer::withdraw(&mut request);
         } else {
@@ -120,9 +115,9 @@ impl Conversation {
         Next::Answer(calls)
     }
 
-    async fn result_message(&self, call: &Call) -> Raw {
+    async fn result_message(&self, call: &Call) -> Json {
         let content = self.run(call).await.unwrap_or_else(|cause| format!("Error: {cause}"));
-        json::raw(Object::default().with("role", "tool").with("tool_call_id", &call.id).with("content", content))
+        Object::new().with("role", "tool").with("tool_call_id", &*call.id).with("content", &*content).into()
     }
 
     async fn run(&self, call: &Call) -> Result<String, String> {

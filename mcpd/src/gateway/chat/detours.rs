@@ -10,7 +10,10 @@ use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
 use super::offer::name_of;
-use crate::gateway::json::{self, Object, Raw};
+use crate::{
+    gateway::json::Members,
+    protocol::{Json, Object},
+};
 
 /// The oldest are forgotten beyond either of these.
 const MAX_DETOURS: usize = 256;
@@ -47,37 +50,37 @@ impl Trail {
 }
 
 #[derive(Default)]
-pub struct Detours(Mutex<VecDeque<(Key, Vec<Raw>)>>);
+pub struct Detours(Mutex<VecDeque<(Key, Vec<Json>)>>);
 
 impl Detours {
     /// Replaces each message that ended a detour with all of that detour, and gives the trail at the end.
-    pub fn restore(&self, selection: &Selection, messages: &mut Vec<Raw>) -> Trail {
+    pub fn restore(&self, selection: &Selection, messages: &mut Vec<Json>) -> Trail {
         let mut trail = Trail::new(selection);
         for message in mem::take(messages) {
-            let fields: Object = json::parse(&message).unwrap_or_default();
+            let fields = message.to_object().unwrap_or_default();
             // System prompts are left out, because clients put the time of day in them.
-            if matches!(fields.get("role"), Some("user" | "tool")) {
-                trail.add(fields.raw("content").map_or("", |content| content.get()));
+            if matches!(fields.string("role").as_deref(), Some("user" | "tool")) {
+                trail.add(fields.given("content").map_or("", Json::text));
             }
-            let detour = fields.get::<Vec<Object>>("tool_calls").and_then(|calls| self.find(trail.key(&calls)));
+            let detour = fields.objects("tool_calls").and_then(|calls| self.find(trail.key(&calls)));
             messages.extend(detour.unwrap_or_else(|| vec![message]));
         }
         trail
     }
 
-    fn find(&self, key: Key) -> Option<Vec<Raw>> {
+    fn find(&self, key: Key) -> Option<Vec<Json>> {
         self.0.lock().iter().find(|(known, _)| *known == key).map(|(_, detour)| detour.clone())
     }
 
     /// Keeps the messages that the client's `calls` stand for.
-    pub fn keep<'a>(&self, trail: &Trail, calls: impl IntoIterator<Item = &'a Object>, detour: Vec<Raw>) {
+    pub fn keep<'a>(&self, trail: &Trail, calls: impl IntoIterator<Item = &'a Object>, detour: Vec<Json>) {
         let key = trail.key(calls);
         let mut kept = self.0.lock();
         kept.retain(|(known, _)| *known != key);
         kept.push_front((key, detour));
         let mut bytes = 0;
         let fitting = kept.iter().take(MAX_DETOURS).take_while(|(_, detour)| {
-            bytes += detour.iter().map(|message| message.get().len()).sum::<usize>();
+            bytes += detour.iter().map(|message| message.text().len()).sum::<usize>();
             bytes <= MAX_BYTES
         });
         let count = fitting.count().max(1);

@@ -45,7 +45,7 @@ pub async fn completions(
 ) -> Result<Response, ApiError> {
     let request = gateway.read_object(body).await?;
     let model = configured_model(&gateway, &headers).await?;
-    let streams = request.get("stream").unwrap_or(false);
+    let streams = request.flag("stream");
     let conversation = Conversation::open(gateway, model, caller.selection("chat"), request).await?;
     let answer = if !conversation.uses_pool() {
         conversation.generate().await.map(model::relay)

@@ -24,9 +24,10 @@ use sse_stream::SseByteStream;
 use url::Url;
 
 use crate::{
-    gateway::json::{self, Object, Raw},
+    gateway::json,
     http::{ApiError, is_local},
     observe::redact,
+    protocol::Object,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -86,7 +87,10 @@ impl Model {
     }
 
     pub async fn complete(&self, request: &Object) -> Result<reqwest::Response, Failure> {
-        self.send(self.request(Method::POST, "chat/completions").json(request)).await
+        let mut body = String::with_capacity(request.size());
+        request.write(&mut body);
+        self.send(self.request(Method::POST, "chat/completions").header(CONTENT_TYPE, "application/json").body(body))
+            .await
     }
 
     fn request(&self, method: Method, path: &str) -> reqwest::RequestBuilder {
@@ -209,14 +213,14 @@ impl Failure {
     }
 
     /// The same, as the last event of a stream whose status is already sent.
-    pub fn into_event(self) -> Raw {
+    pub fn into_event(self) -> String {
         let error = match self {
-            Self::Refused { status, body, .. } => match serde_json::from_str::<Object>(&body) {
-                Ok(object) if object.raw("error").is_some() => return json::raw(object),
+            Self::Refused { status, body, .. } => match json::object(body.as_str()) {
+                Some(object) if object.has("error") => return object.to_json().to_string(),
                 _ => ApiError::new(status, format!("the model server answered {status}: {body}")),
             },
             Self::Broken(message) => ApiError::new(StatusCode::BAD_GATEWAY, message),
         };
-        json::raw(error.into_body())
+        serde_json::json!(error.into_body()).to_string()
     }
 }

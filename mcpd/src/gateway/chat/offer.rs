@@ -6,12 +6,9 @@ use axum::http::StatusCode;
 use mcpd_proto::{suggest::did_you_mean, v1};
 
 use crate::{
-    gateway::{
-        json::{self, Object, Raw},
-        malformed,
-        rest::parameters,
-    },
+    gateway::{json::Members, malformed, rest::parameters},
     http::ApiError,
+    protocol::{Json, Object},
 };
 
 /// The request's `tool_choice`.
@@ -27,11 +24,11 @@ pub enum Choice {
 
 impl Choice {
     pub fn of(request: &Object) -> Self {
-        if request.get("tool_choice") == Some("none") {
+        if request.string("tool_choice").as_deref() == Some("none") {
             return Self::None;
         }
-        let choice: Object = request.get("tool_choice").unwrap_or_default();
-        let allowed = choice.get::<Object>("allowed_tools").and_then(|allowed| allowed.get::<Vec<Object>>("tools"));
+        let choice = request.object("tool_choice").unwrap_or_default();
+        let allowed = choice.object("allowed_tools").and_then(|allowed| allowed.objects("tools"));
         match allowed {
             Some(tools) => Self::Among(tools.iter().filter_map(name_of).collect()),
             None => name_of(&choice).map_or(Self::Any, Self::Named),
@@ -51,7 +48,7 @@ impl Choice {
 
 /// The name in a tool's definition, in a choice of it or in a call to it.
 pub fn name_of(tool: &Object) -> Option<String> {
-    tool.get::<Object>("function").or_else(|| tool.get("custom"))?.text("name")
+    tool.object("function").or_else(|| tool.object("custom"))?.text("name")
 }
 
 pub struct Offer {
@@ -59,14 +56,14 @@ pub struct Offer {
     client_tools: Vec<Object>,
     client_names: HashSet<String>,
     /// Each name with its definition.
-    pool_tools: Vec<(String, Raw)>,
+    pool_tools: Vec<(String, Json)>,
 }
 
 impl Offer {
     /// Where the client has a tool of the same name as one of the pool, the client's wins.
     pub fn new(request: &Object, choice: Choice, pool: Vec<v1::Tool>) -> Result<Self, ApiError> {
-        let client_tools: Vec<Object> = match request.raw("tools") {
-            Some(tools) => json::parse(tools).ok_or_else(|| malformed("`tools` must be an array of objects"))?,
+        let client_tools = match request.given("tools") {
+            Some(_) => request.objects("tools").ok_or_else(|| malformed("`tools` must be an array of objects"))?,
             None => Vec::new(),
         };
         let client_names: HashSet<_> = client_tools.iter().filter_map(name_of).collect();
@@ -95,11 +92,11 @@ impl Offer {
     pub fn apply(&self, request: &mut Object, round: u32) {
         let offered = self.pool_tools.iter().filter(|(name, _)| self.choice.permits(name, round));
         let tools: Vec<_> =
-            self.client_tools.iter().map(json::raw).chain(offered.map(|(_, tool)| tool.clone())).collect();
+            self.client_tools.iter().map(Object::to_json).chain(offered.map(|(_, tool)| tool.clone())).collect();
         if tools.is_empty() {
             return withdraw(request);
         }
-        request.set("tools", tools);
+        request.set("tools", Json::array(tools));
         if round > 0 {
             release_choice(request);
         }
@@ -115,20 +112,20 @@ pub fn withdraw(request: &mut Object) {
 
 /// A choice that forced a call has had it, and would otherwise force one in every round.
 fn release_choice(request: &mut Object) {
-    let choice: Object = request.get("tool_choice").unwrap_or_default();
-    if let Some(allowed) = choice.get::<Object>("allowed_tools") {
+    let choice = request.object("tool_choice").unwrap_or_default();
+    if let Some(allowed) = choice.object("allowed_tools") {
         request.set("tool_choice", choice.with("allowed_tools", allowed.with("mode", "auto")));
-    } else if request.raw("tool_choice").is_some() {
+    } else if request.has("tool_choice") {
         request.set("tool_choice", "auto");
     }
 }
 
-fn definition(tool: v1::Tool) -> Raw {
+fn definition(tool: v1::Tool) -> Json {
     let mut schema = parameters(tool.input_schema_json);
     // MCP lets a tool without arguments leave `properties` out; OpenAI's API and many chat templates don't.
-    if let Some(object) = json::parse::<Object>(&schema).filter(|object| object.raw("properties").is_none()) {
-        schema = json::raw(object.with("properties", Object::default()));
+    if let Some(object) = schema.to_object().filter(|object| !object.has("properties")) {
+        schema = object.with("properties", Object::new()).into();
     }
-    let function = Object::default().with("name", tool.name).with("description", tool.description);
-    json::raw(Object::default().with("type", "function").with("function", function.with("parameters", schema)))
+    let function = Object::new().with("name", &*tool.name).with("description", &*tool.description);
+    Object::new().with("type", "function").with("function", function.with("parameters", schema)).into()
 }

@@ -10,7 +10,6 @@ use axum::response::{
     sse::{Event, KeepAlive, Sse},
 };
 use futures_util::StreamExt;
-use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
@@ -20,7 +19,10 @@ use super::{
     turn::Assembly,
     usage::Usage,
 };
-use crate::gateway::json::{self, Object, Raw};
+use crate::{
+    gateway::json::{self, Members, NULL},
+    protocol::{Json, Object},
+};
 
 const DONE: &str = "[DONE]";
 /// How many chunks may wait for a slow client before the model server has to.
@@ -50,7 +52,7 @@ struct Round {
     finish_reason: Option<String>,
     /// A chunk of its own for usage, which `include_usage` asks for.
     trailer: Option<Object>,
-    usage: Value,
+    usage: Option<Json>,
 }
 
 /// How the text sent so far ends.
@@ -66,7 +68,7 @@ enum Text {
 struct Output {
     events: mpsc::Sender<Event>,
     /// The first round's, since clients take a new id for a new completion.
-    id: Option<Raw>,
+    id: Option<Json>,
     has_role: bool,
     text: Text,
 }
@@ -75,7 +77,7 @@ impl Output {
     async fn run(&mut self, conversation: Conversation, first: reqwest::Response) {
         match self.converse(conversation, first).await {
             Ok(()) => self.send(DONE).await,
-            Err(failure) => self.send(failure.into_event().get()).await,
+            Err(failure) => self.send(&failure.into_event()).await,
         }
     }
 
@@ -87,7 +89,7 @@ impl Output {
         let mut usage = Usage::default();
         loop {
             let mut round = self.relay_round(&conversation.model, response).await?;
-            usage.add(round.usage.take());
+            usage.add(round.usage.as_ref());
             let turn = std::mem::take(&mut round.assembly).finish().ended_by(round.finish_reason.as_deref());
             if let Next::Answer(calls) = conversation.advance(turn).await {
                 self.finish(round, calls, &usage).await;
@@ -107,9 +109,9 @@ impl Output {
             if data.trim() == DONE {
                 return Ok(round);
             }
-            let chunk: Object = serde_json::from_str(&data)
-                .map_err(|_| model.fault(&format!("sent no chat completion chunk, but `{data:.200}`")))?;
-            if chunk.raw("error").is_some() {
+            let chunk = json::object(data.as_str())
+                .ok_or_else(|| model.fault(&format!("sent no chat completion chunk, but `{data:.200}`")))?;
+            if chunk.has("error") {
                 return Err(Failure::in_stream(&data));
             }
             self.relay_chunk(&mut round, chunk).await;
@@ -124,23 +126,21 @@ impl Output {
 
     async fn relay_chunk(&mut self, round: &mut Round, mut chunk: Object) {
         // Some servers give a running total with every chunk, so the last one counts.
-        if let Some(usage) = chunk.remove("usage").and_then(|usage| json::parse(&usage)) {
-            round.usage = usage;
-        }
-        let Some(mut choice) = chunk.get::<Vec<Object>>("choices").and_then(|choices| choices.into_iter().next())
-        else {
+        round.usage = chunk.take("usage").or(round.usage.take());
+        let Some(mut choice) = chunk.objects("choices").and_then(|choices| choices.into_iter().next()) else {
             round.trailer = round.last.is_some().then_some(chunk);
             return;
         };
         if let Some(reason) = choice.text("finish_reason").filter(|reason| !reason.is_empty()) {
             round.finish_reason = Some(reason);
         }
-        let mut delta: Object = choice.get("delta").unwrap_or_default();
+        let mut delta = choice.object("delta").unwrap_or_default();
         round.assembly.absorb(&mut delta);
         delta.remove("role");
-        if !(delta.is_blank() && self.has_role) {
+        let is_blank = delta.members().all(|(_, value)| matches!(value.text(), "null" | r#""""#));
+        if !(is_blank && self.has_role) {
             self.separate_rounds(&mut delta);
-            self.send_delta(chunk.clone(), choice.clone().with("finish_reason", ()), delta).await;
+            self.send_delta(chunk.clone(), choice.clone().with("finish_reason", NULL), delta).await;
             choice.remove("logprobs");
         }
         round.last = Some((chunk, choice));
@@ -149,23 +149,23 @@ impl Output {
     fn separate_rounds(&mut self, delta: &mut Object) {
         let Some(text) = delta.text("content").filter(|text| !text.is_empty()) else { return };
         if self.text == Text::EarlierWord && !text.starts_with(char::is_whitespace) {
-            delta.set("content", format!("\n\n{text}"));
+            delta.set("content", &*format!("\n\n{text}"));
         }
         self.text = if text.ends_with(char::is_whitespace) { Text::Blank } else { Text::Word };
     }
 
     async fn finish(&mut self, round: Round, calls: Vec<Object>, usage: &Usage) {
         let (mut chunk, mut choice) = round.last.unwrap_or_default();
-        choice.set("index", 0);
+        choice.set("index", 0_u64);
         let reason = finish_reason(round.finish_reason.as_deref(), !calls.is_empty());
-        for (index, call) in calls.into_iter().enumerate() {
-            let delta = Object::default().with("tool_calls", [call.with("index", index)]);
-            self.send_delta(chunk.clone(), choice.clone().with("finish_reason", ()), delta).await;
+        for (index, call) in (0_u64..).zip(calls) {
+            let delta = Object::new().with("tool_calls", json::array([call.with("index", index)]));
+            self.send_delta(chunk.clone(), choice.clone().with("finish_reason", NULL), delta).await;
         }
         if round.trailer.is_none() {
             usage.report(&mut chunk);
         }
-        self.send_delta(chunk, choice.with("finish_reason", reason), Object::default()).await;
+        self.send_delta(chunk, choice.with("finish_reason", reason), Object::new()).await;
         if let Some(mut trailer) = round.trailer {
             usage.report(&mut trailer);
             self.send_chunk(trailer).await;
@@ -177,15 +177,15 @@ impl Output {
         if !std::mem::replace(&mut self.has_role, true) {
             delta.set("role", "assistant");
         }
-        self.send_chunk(chunk.with("choices", [choice.with("delta", delta)])).await;
+        self.send_chunk(chunk.with("choices", json::array([choice.with("delta", delta)]))).await;
     }
 
     async fn send_chunk(&mut self, mut chunk: Object) {
         match &self.id {
-            Some(id) => chunk.set("id", id),
-            None => self.id = chunk.raw("id").map(ToOwned::to_owned),
+            Some(id) => chunk.set("id", id.clone()),
+            None => self.id = chunk.given("id").cloned(),
         }
-        self.send(json::raw(chunk).get()).await;
+        self.send(chunk.to_json().text()).await;
     }
 
     async fn send(&self, data: &str) {

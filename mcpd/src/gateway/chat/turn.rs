@@ -6,7 +6,10 @@ use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
 use super::offer::name_of;
-use crate::gateway::json::{self, Object, Raw};
+use crate::{
+    gateway::json::{self, Members, NULL},
+    protocol::{Json, Object},
+};
 
 /// The members of a message that arrive in pieces.
 const TEXTS: [&str; 4] = ["content", "refusal", "reasoning_content", "reasoning"];
@@ -19,7 +22,7 @@ pub struct Turn {
 
 impl Turn {
     pub fn of(mut message: Object) -> Self {
-        let calls: Vec<Object> = message.remove("tool_calls").and_then(|calls| json::parse(&calls)).unwrap_or_default();
+        let calls = take_calls(&mut message);
         Self { message, calls: calls.into_iter().map(Call::of).collect() }
     }
 
@@ -32,10 +35,16 @@ impl Turn {
     }
 
     /// The message as the model is shown it in later rounds.
-    pub fn for_history(&self) -> Raw {
-        let calls: Vec<_> = self.calls.iter().map(Call::for_history).collect();
-        json::raw(self.message.clone().with("role", "assistant").with("tool_calls", calls))
+    pub fn for_history(&self) -> Json {
+        let calls = json::array(self.calls.iter().map(Call::for_history));
+        self.message.clone().with("role", "assistant").with("tool_calls", calls).into()
     }
+}
+
+fn take_calls(message: &mut Object) -> Vec<Object> {
+    let calls = message.objects("tool_calls").unwrap_or_default();
+    message.remove("tool_calls");
+    calls
 }
 
 pub struct Call {
@@ -51,18 +60,16 @@ impl Call {
     fn of(mut whole: Object) -> Self {
         let id = whole.text("id").filter(|id| !id.is_empty());
         let id = id.unwrap_or_else(|| format!("call_{:016x}", rand::random::<u64>()));
-        whole.set("id", &id);
-        if whole.raw("type").is_none() {
-            whole.set("type", "function");
-        }
-        let arguments = arguments_text(&whole.get("function").unwrap_or_default());
+        whole.set("id", &*id);
+        whole.set_default("type", "function".into());
+        let arguments = arguments_text(&whole.object("function").unwrap_or_default());
         Self { id, name: name_of(&whole).unwrap_or_default(), arguments, may_be_cut: false, whole }
     }
 
     /// The arguments as a JSON object, or what to tell the model about them.
     pub fn arguments(&self) -> Result<&str, String> {
         let cause = match serde_json::from_str::<&RawValue>(&self.arguments) {
-            Ok(value) if json::is_object(value) => return Ok(value.get()),
+            Ok(value) if value.get().starts_with('{') => return Ok(value.get()),
             _ if self.may_be_cut => "cut off by the token limit".to_owned(),
             _ if matches!(self.arguments.trim(), "" | "null") => return Ok("{}"),
             Ok(_) => "not a JSON object".to_owned(),
@@ -76,7 +83,7 @@ impl Call {
     fn for_history(&self) -> Object {
         let mut call = self.whole.clone();
         call.remove("index");
-        match call.get::<Object>("function") {
+        match call.object("function") {
             Some(function) => call.with("function", function.with("arguments", self.arguments().unwrap_or("{}"))),
             None => call,
         }
@@ -85,7 +92,7 @@ impl Call {
 
 /// Some servers send the arguments as an object, not as a string that holds one.
 fn arguments_text(function: &Object) -> String {
-    function.text("arguments").or_else(|| function.raw("arguments").map(|raw| raw.get().to_owned())).unwrap_or_default()
+    function.text("arguments").or_else(|| function.given("arguments").map(Json::to_string)).unwrap_or_default()
 }
 
 /// A turn that is arriving in deltas.
@@ -94,7 +101,7 @@ pub struct Assembly {
     texts: IndexMap<&'static str, Pieces>,
     calls: Vec<PartialCall>,
     /// The position in `calls` of the latest call with each `index`.
-    positions: HashMap<Option<u64>, usize>,
+    positions: HashMap<Option<i64>, usize>,
     /// Roughly what it holds.
     pub bytes: usize,
 }
@@ -103,14 +110,13 @@ impl Assembly {
     /// Notes a delta, and takes the calls out of it.
     pub fn absorb(&mut self, delta: &mut Object) {
         for key in TEXTS {
-            if let Some(piece) = delta.raw(key) {
+            if let Some(piece) = delta.given(key) {
                 self.bytes += self.texts.entry(key).or_default().push(piece);
             }
         }
-        let Some(calls) = delta.remove("tool_calls") else { return };
-        for mut part in json::parse::<Vec<Object>>(&calls).unwrap_or_default() {
-            let index = part.remove("index").and_then(|index| json::parse(&index));
-            let id = part.remove("id").and_then(|id| json::parse::<String>(&id)).filter(|id| !id.is_empty());
+        for mut part in take_calls(delta) {
+            let index = part.remove("index").and_then(|index| index.as_i64());
+            let id = part.remove("id").and_then(|id| json::text(&id)).filter(|id| !id.is_empty());
             // Some servers give every call the same index, or none, so a new id also starts a new call.
             let known = self.positions.get(&index).copied();
             let continued = known.filter(|&at| id.is_none() || self.calls[at].id.is_none() || self.calls[at].id == id);
@@ -125,7 +131,7 @@ impl Assembly {
     }
 
     pub fn finish(self) -> Turn {
-        let blank = Object::default().with("role", "assistant").with("content", ());
+        let blank = Object::new().with("role", "assistant").with("content", NULL);
         let message = self.texts.into_iter().fold(blank, |message, (key, text)| message.with(key, text.join()));
         Turn { message, calls: self.calls.into_iter().map(PartialCall::finish).collect() }
     }
@@ -138,7 +144,8 @@ struct PartialCall {
     is_custom: bool,
     name: String,
     input: Pieces,
-    others: Object,
+    /// Its unknown members.
+    others: IndexMap<Json, Json>,
 }
 
 impl PartialCall {
@@ -149,20 +156,21 @@ impl PartialCall {
     /// Gives the number of bytes that it has grown by.
     fn absorb(&mut self, id: Option<String>, mut part: Object) -> usize {
         self.id = self.id.take().or(id);
-        self.is_custom |= part.raw("custom").is_some();
+        self.is_custom |= part.has("custom");
         let (kind, input) = self.keys();
-        let body: Object = part.remove(kind).and_then(|body| json::parse(&body)).unwrap_or_default();
-        self.others.merge(part);
+        let body = part.remove(kind).and_then(|body| body.to_object()).unwrap_or_default();
+        self.others
+            .extend(part.members().filter(|(_, value)| !value.is_null()).map(|(key, value)| (key, value.detached())));
         // The name may come in pieces, or whole with every delta.
         let name = body.text("name").filter(|name| *name != self.name).unwrap_or_default();
         self.name.push_str(&name);
-        name.len() + body.raw(input).map_or(0, |piece| self.input.push(piece))
+        name.len() + body.given(input).map_or(0, |piece| self.input.push(piece))
     }
 
     fn finish(self) -> Call {
         let (kind, input) = self.keys();
-        let body = Object::default().with("name", self.name).with(input, self.input.join());
-        Call::of(self.others.with("id", self.id).with(kind, body))
+        let body = Object::new().with("name", &*self.name).with(input, self.input.join());
+        Call::of(Object::from_iter(self.others).with_optional("id", self.id.as_deref()).with(kind, body))
     }
 }
 
@@ -171,15 +179,15 @@ impl PartialCall {
 struct Pieces(String);
 
 impl Pieces {
-    fn push(&mut self, piece: &RawValue) -> usize {
-        let string = if json::is_string(piece) { piece } else { &json::raw(piece.get()) };
-        let quoted = string.get();
+    fn push(&mut self, piece: &Json) -> usize {
+        let string = if piece.is_string() { piece } else { &piece.text().into() };
+        let quoted = string.text();
         self.0.push_str(&quoted[1..quoted.len() - 1]);
         quoted.len()
     }
 
-    fn join(self) -> Raw {
-        RawValue::from_string(format!("\"{}\"", self.0)).expect("the insides of JSON strings join into one")
+    fn join(self) -> Json {
+        Json::parse(format!("\"{}\"", self.0)).expect("the insides of JSON strings join into one")
     }
 }
 
@@ -190,7 +198,7 @@ mod tests {
     fn assemble(deltas: &[&str]) -> Vec<(String, String, String)> {
         let mut assembly = Assembly::default();
         for calls in deltas {
-            assembly.absorb(&mut serde_json::from_str(&format!(r#"{{"tool_calls":[{calls}]}}"#)).unwrap());
+            assembly.absorb(&mut json::object(format!(r#"{{"tool_calls":[{calls}]}}"#)).unwrap());
         }
         assembly.finish().calls.into_iter().map(|call| (call.id, call.name, call.arguments)).collect()
     }

@@ -2,20 +2,20 @@
 
 use serde_json::Value;
 
-use crate::gateway::json::Object;
+use crate::protocol::{Json, Object};
 
 #[derive(Default)]
 pub struct Usage(Value);
 
 impl Usage {
-    pub fn add(&mut self, round: Value) {
-        sum(&mut self.0, round);
+    pub fn add(&mut self, round: Option<&Json>) {
+        sum(&mut self.0, round.and_then(|round| serde_json::from_str(round.text()).ok()).unwrap_or_default());
     }
 
     /// Sets a completion's or a chunk's `usage`, if any round reported one.
     pub fn report(&self, completion: &mut Object) {
         if !self.0.is_null() {
-            completion.set("usage", &self.0);
+            completion.set("usage", self.0.clone());
         }
     }
 }
@@ -42,17 +42,18 @@ fn sum(total: &mut Value, round: Value) {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::Usage;
 
     #[test]
     fn counts_add_up_and_rates_do_not() {
         let mut usage = Usage::default();
-        usage.add(json!({ "total_tokens": 3, "details": { "cached": 1 }, "time": 0.5, "tokens_per_second": 9 }));
-        usage.add(json!(null));
-        usage.add(json!({ "total_tokens": 4, "details": { "cached": 2 }, "time": 1, "tokens_per_second": 8 }));
-        usage.add(json!({ "total_tokens": 1, "details": null }));
+        let mut add = |round: Value| usage.add(Some(&round.into()));
+        add(json!({ "total_tokens": 3, "details": { "cached": 1 }, "time": 0.5, "tokens_per_second": 9 }));
+        add(json!(null));
+        add(json!({ "total_tokens": 4, "details": { "cached": 2 }, "time": 1, "tokens_per_second": 8 }));
+        add(json!({ "total_tokens": 1, "details": null }));
         assert_eq!(
             usage.0,
             json!({ "total_tokens": 8, "details": { "cached": 3 }, "time": 1.5, "tokens_per_second": 8 })

@@ -11,11 +11,14 @@ use super::{
     turn::Turn,
     usage::Usage,
 };
-use crate::gateway::json::Object;
+use crate::{
+    gateway::json::{self, Members},
+    protocol::Object,
+};
 
 pub async fn answer(mut conversation: Conversation) -> Result<Response, Failure> {
     match complete(&mut conversation).await {
-        Ok(completion) => Ok(Json(completion).into_response()),
+        Ok(completion) => Ok(Json(completion.to_json()).into_response()),
         Err(failure) if conversation.rounds > 0 => Ok(failure.into_final_response()),
         Err(failure) => Err(failure),
     }
@@ -30,7 +33,7 @@ async fn complete(conversation: &mut Conversation) -> Result<Object, Failure> {
             let start = String::from_utf8_lossy(&body);
             return Err(conversation.model.fault(&format!("sent no chat completion, but `{start:.200}`")));
         };
-        usage.add(completion.get("usage").unwrap_or_default());
+        usage.add(completion.get("usage"));
         let reason = choice.text("finish_reason");
         let turn = Turn::of(message.clone()).ended_by(reason.as_deref());
         let made_calls = !turn.calls.is_empty();
@@ -40,11 +43,11 @@ async fn complete(conversation: &mut Conversation) -> Result<Object, Failure> {
             choice.set("finish_reason", finish_reason(reason.as_deref(), !calls.is_empty()));
             if calls.is_empty() {
                 message.remove("tool_calls");
-                message.set("content", message.text("content").unwrap_or_default());
+                message.set_default("content", "".into());
             } else {
-                message.set("tool_calls", calls);
+                message.set("tool_calls", json::array(calls));
             }
-            completion.set("choices", [choice.with("message", message)]);
+            completion.set("choices", json::array([choice.with("message", message)]));
         }
         usage.report(&mut completion);
         return Ok(completion);
@@ -53,8 +56,8 @@ async fn complete(conversation: &mut Conversation) -> Result<Object, Failure> {
 
 /// A completion, its choice, and that choice's message.
 fn parts(body: &[u8]) -> Option<(Object, Object, Object)> {
-    let completion: Object = serde_json::from_slice(body).ok()?;
-    let choice = completion.get::<Vec<Object>>("choices")?.into_iter().next()?;
-    let message = choice.get("message")?;
+    let completion = json::object(str::from_utf8(body).ok()?)?;
+    let choice = completion.objects("choices")?.into_iter().next()?;
+    let message = choice.object("message")?;
     Some((completion, choice, message))
 }
