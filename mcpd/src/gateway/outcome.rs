@@ -26,9 +26,10 @@ impl ToolResult {
     fn parse(text: String) -> Option<Self> {
         let whole = Json::parse(text).ok()?;
         let mut result = whole.to_object()?;
+        let content = result.take("content").map(|content| content.to_array().unwrap_or_else(|| vec![content]));
         Some(Self {
             is_error: result.flag("isError"),
-            blocks: result.objects("content").unwrap_or_default(),
+            blocks: content.into_iter().flatten().map(block).collect(),
             structured: result.take("structuredContent"),
             whole,
         })
@@ -55,6 +56,12 @@ impl ToolResult {
         }
         lines.join("\n")
     }
+}
+
+/// What a server has put in a block's place is taken for text, so that it and its neighbours are not lost.
+fn block(value: Json) -> Object {
+    let as_text = || Object::new().with("text", if value.is_string() { value.clone() } else { value.text().into() });
+    value.to_object().unwrap_or_else(as_text)
 }
 
 fn block_text(block: &Object) -> String {

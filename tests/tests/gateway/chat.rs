@@ -31,12 +31,18 @@ fn in_both_modes(test: impl Fn(&Chat)) {
 
 impl Chat {
     fn start(streams: bool) -> Self {
+        Self::with_limit(streams, "64MiB")
+    }
+
+    fn with_limit(streams: bool, max_message_size: &str) -> Self {
         let (home, model) = (Home::new(), Model::start());
         let journal = Journal::new(&home, "fix");
         home.write_config(&json!({
             "mcpServers": { "fix": fixture(&["--tools=add,echo,fail,sleep", &journal.flag()]) },
             "model": { "url": model.url, "api_key": MODEL_KEY },
             "max_tool_calls": 3,
+            "max_message_size": max_message_size,
+            "profiles": { "lean": { "discovery": "search" } },
         }));
         let daemon = home.start();
         daemon.wait_for_state("fix", "ready");
@@ -63,6 +69,14 @@ impl Chat {
         let answer = self.ask(more);
         assert!(answer["error"].is_null(), "{answer}");
         answer["completion"]["choices"][0].clone()
+    }
+
+    /// The message of the error that ends a stream.
+    #[track_caller]
+    fn stream_error(&self) -> Value {
+        let response = self.daemon.post(PATH, &self.request(json!({}))).expect(200);
+        let last = response.events().last().and_then(|last| serde_json::from_str::<Value>(last).ok());
+        last.unwrap_or_else(|| panic!("no error at the end of {:.2000}", response.body))["error"]["message"].take()
     }
 
     fn tools_run(&self) -> usize {
@@ -311,24 +325,95 @@ fn a_broken_stream_ends_in_an_error_and_runs_no_call() {
         ("data: {\"error\":{\"message\":\"out of memory\"}}\n\n", "out of memory"),
     ] {
         chat.model.will([Step::Raw(200, format!("{opening}{rest}"))]);
-        let response = chat.daemon.post(PATH, &chat.request(json!({}))).expect(200);
-        let last: Value = serde_json::from_str(response.events().last().unwrap()).unwrap();
-        assert_says(&last["error"]["message"], cause);
+        assert_says(&chat.stream_error(), cause);
     }
     assert_eq!(chat.tools_run(), 0);
 }
 
 #[test]
-fn a_call_that_the_token_limit_cut_off_is_not_run() {
+fn a_stream_with_no_answer_in_it_ends_in_an_error() {
+    let chat = Chat::start(true);
+    chat.model.will([Step::Raw(200, "data: [DONE]\n\n".into())]);
+    assert_says(&chat.stream_error(), "ended its stream");
+}
+
+#[test]
+fn an_indented_error_is_one_line_of_a_stream() {
+    let chat = Chat::start(true);
+    chat.model.will([add(), Step::Raw(429, format!("{:#}", json!({ "error": { "message": "slow down" } })))]);
+    assert_eq!(chat.stream_error(), "slow down");
+}
+
+#[test]
+fn a_key_is_masked_also_where_a_quote_is_cut() {
     for chat in [false, true].map(Chat::start) {
-        let message = json!({ "tool_calls": [{ "index": 0, "function": { "name": "fix__add", "arguments": "" } }] });
-        let whole = json!({ "choices": [{ "message": message, "finish_reason": "length" }] }).to_string();
-        chat.model
-            .will([Step::Raw(200, if chat.streams { chunk(message, Some("length")) } else { whole }), says("Oh.")]);
-        chat.daemon.post(PATH, &chat.request(json!({}))).expect(200);
-        assert_says(results(&chat.model.requests()[1])[0], "token limit");
+        // The quote ends within the key.
+        let body = format!("{}{}{MODEL_KEY}\n\n", if chat.streams { "data: " } else { "" }, "#".repeat(185));
+        chat.model.will([Step::Raw(200, body)]);
+        let said = chat.daemon.post(PATH, &chat.request(json!({}))).body;
+        assert!(said.contains("###") && !said.contains(&MODEL_KEY[..10]), "{said}");
+    }
+}
+
+#[test]
+fn a_call_that_was_cut_off_is_not_run() {
+    for chat in [false, true].map(Chat::start) {
+        for (reason, cause) in [("length", "token limit"), ("content_filter", "cut off"), ("abort", "cut off")] {
+            let call = json!({ "index": 0, "function": { "name": "fix__add", "arguments": "" } });
+            let message = json!({ "tool_calls": [call] });
+            let whole = json!({ "choices": [{ "message": message, "finish_reason": reason }] }).to_string();
+            let answer = if chat.streams { chunk(message, Some(reason)) } else { whole };
+            chat.model.will([Step::Raw(200, answer), says("Oh.")]);
+            chat.daemon.post(PATH, &chat.request(json!({}))).expect(200);
+            assert_says(results(&chat.model.requests()[1])[0], cause);
+        }
         assert_eq!(chat.tools_run(), 0);
     }
+}
+
+#[test]
+fn streamed_calls_with_neither_index_nor_id_stay_apart() {
+    let chat = Chat::start(true);
+    let call = |text: &str| {
+        let function = json!({ "name": "fix__echo", "arguments": json!({ "text": text }).to_string() });
+        json!({ "id": "", "function": function })
+    };
+    let calls = json!({ "tool_calls": [call("one"), call("two")] });
+    chat.model.will([Step::Raw(200, chunk(calls, Some("tool_calls"))), says("Done.")]);
+    chat.daemon.post(PATH, &chat.request(json!({}))).expect(200);
+    assert_eq!(results(&chat.model.requests()[1]), ["one", "two"]);
+}
+
+#[test]
+fn all_that_is_kept_of_a_streamed_call_counts_towards_the_size_limit() {
+    let chat = Chat::with_limit(true, "64KiB");
+    let filler = "x".repeat(1000);
+    let parts: [&dyn Fn(usize) -> Value; 2] =
+        [&|n| json!({ "index": 0, format!("vendor_{n}"): filler }), &|n| json!({ "index": n, "id": filler })];
+    for part in parts {
+        chat.model.will([Step::Raw(200, (0..100).map(|n| chunk(json!({ "tool_calls": [part(n)] }), None)).collect())]);
+        assert_says(&chat.stream_error(), "max_message_size");
+    }
+}
+
+#[test]
+fn the_results_of_one_request_stay_within_the_size_limit() {
+    let chat = Chat::with_limit(false, "64KiB");
+    let big = || calls([("fix__echo", json!({ "text": "x".repeat(40_000) }))]);
+    chat.model.will([big(), big(), add(), says("Done.")]);
+    chat.daemon.post(PATH, &chat.request(json!({}))).expect(200);
+    let request = chat.model.requests().remove(3);
+    let [first, second, third] = results(&request)[..] else { panic!("not three results") };
+    assert_eq!((first.as_str().unwrap().len(), third), (40_000, &json!("3")));
+    assert!(second.as_str().unwrap().contains("max_message_size"), "{:.200}", second.to_string());
+}
+
+#[test]
+fn a_profiles_search_discovery_does_not_apply() {
+    let chat = Chat::start(false);
+    chat.model.will([says("Hello.")]);
+    chat.daemon.post(&format!("{PATH}?profile=lean"), &chat.request(json!({}))).expect(200);
+    assert_eq!(offered(&chat.model.requests()[0]), ["fix__add", "fix__echo", "fix__fail", "fix__sleep"]);
 }
 
 #[test]

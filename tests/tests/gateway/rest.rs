@@ -59,6 +59,8 @@ fn content_is_a_string_an_array_or_the_structured_content() {
         (json!({ "content": [text, image, link] }), json!(["a", "AAAA", link.to_string()])),
         (json!({ "content": [], "structuredContent": { "n": 1 } }), json!({ "n": 1 })),
         (json!({ "content": [] }), Value::Null),
+        (json!({ "content": [text, "bare", 7] }), json!(["a", "bare", "7"])),
+        (json!({ "content": "bare" }), json!("bare")),
     ] {
         let answer = execute(&daemon, "fix__result", result.clone());
         assert_eq!((&answer["content"], &answer["result"]), (&content, &result));

@@ -34,6 +34,8 @@ pub struct Conversation {
     offer: Offer,
     /// How many rounds of calls have run.
     pub rounds: u32,
+    /// How many more bytes of results may be kept, since they all go into one message to the model.
+    room: usize,
 }
 
 pub enum Next {
@@ -64,7 +66,8 @@ impl Conversation {
             return Err(ApiError::new(StatusCode::BAD_REQUEST, message));
         }
         let trail = gateway.detours.restore(&selection, &mut given);
-        Ok(Self { gateway, model, selection, request, given, added: Vec::new(), trail, offer, rounds: 0 })
+        let room = model.max_message_bytes;
+        Ok(Self { gateway, model, selection, request, given, added: Vec::new(), trail, offer, rounds: 0, room })
     }
 
     /// If not, the model's first answer is the client's as it is.
@@ -97,8 +100,11 @@ impl Conversation {
         }
         let (for_client, for_pool): (Vec<_>, Vec<_>) =
             turn.calls.iter().partition(|call| self.offer.is_clients(&call.name));
-        let running: Vec<_> = for_pool.into_iter().map(|call| self.result_message(call)).collect();
-        let results: Vec<_> = stream::iter(running).buffered(CALLS_AT_ONCE).collect().await;
+        let running: Vec<_> = for_pool.into_iter().map(|call| self.result(call)).collect();
+        let mut room = self.room;
+        let results = stream::iter(running).buffered(CALLS_AT_ONCE);
+        let results: Vec<_> = results.map(|(id, content)| result_message(&id, &content, &mut room)).collect().await;
+        self.room = room;
         self.rounds += u32::from(!results.is_empty());
         self.added.push(turn.for_history());
         self.added.extend(results);
@@ -115,9 +121,9 @@ impl Conversation {
         Next::Answer(calls)
     }
 
-    async fn result_message(&self, call: &Call) -> Json {
-        let content = self.run(call).await.unwrap_or_else(|cause| format!("Error: {cause}"));
-        Object::new().with("role", "tool").with("tool_call_id", &*call.id).with("content", &*content).into()
+    /// The call's id, and what the model is to read.
+    async fn result(&self, call: &Call) -> (String, String) {
+        (call.id.clone(), self.run(call).await.unwrap_or_else(|cause| format!("Error: {cause}")))
     }
 
     async fn run(&self, call: &Call) -> Result<String, String> {
@@ -133,6 +139,17 @@ impl Conversation {
         let result = ToolResult::of(called.map_err(|status| status.message().to_owned())?.into_inner().outcome)?;
         if result.is_error { Err(result.text()) } else { Ok(result.text()) }
     }
+}
+
+fn result_message(id: &str, content: &str, room: &mut usize) -> Json {
+    let content = match room.checked_sub(content.len()) {
+        Some(left) => {
+            *room = left;
+            content
+        }
+        None => "Error: the call has ended, but its result is left out: this chat's results exceed `max_message_size`",
+    };
+    Object::new().with("role", "tool").with("tool_call_id", id).with("content", content).into()
 }
 
 /// Why the answer ends, given the model's reason and whether the client has calls to run.

@@ -31,6 +31,7 @@ use crate::{
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const LONGEST_QUOTE: usize = 200;
 
 /// How this daemon signs the `Via` header, so that it knows a request that has come full circle.
 static OWN_VIA: LazyLock<String> = LazyLock::new(|| format!("1.1 mcpd-{:016x}", rand::random::<u64>()));
@@ -55,7 +56,7 @@ pub struct Model {
     api_key: Option<String>,
     /// The proxies that the request has passed before this one.
     via: Vec<HeaderValue>,
-    max_message_bytes: usize,
+    pub max_message_bytes: usize,
     pub max_rounds: u32,
 }
 
@@ -155,6 +156,10 @@ impl Model {
 
     fn unreachable(&self, error: reqwest::Error) -> Failure {
         self.fault(&format!("gave no answer ({})", anyhow::Error::new(error.without_url()).root_cause()))
+    }
+
+    pub fn unexpected(&self, wanted: &str, got: &str) -> Failure {
+        self.fault(&format!("sent no {wanted}, but `{}`", redact::excerpt(got, LONGEST_QUOTE)))
     }
 
     /// `what` continues "the model server at URL".

@@ -103,14 +103,14 @@ impl Output {
     }
 
     async fn relay_round(&mut self, model: &Model, response: reqwest::Response) -> Result<Round, Failure> {
-        let mut round = Round::default();
+        let (mut round, mut is_done) = (Round::default(), false);
         let mut events = model.events(response);
         while let Some(data) = events.next().await.transpose()? {
             if data.trim() == DONE {
-                return Ok(round);
+                is_done = true;
+                break;
             }
-            let chunk = json::object(data.as_str())
-                .ok_or_else(|| model.fault(&format!("sent no chat completion chunk, but `{data:.200}`")))?;
+            let chunk = json::object(data.as_str()).ok_or_else(|| model.unexpected("chat completion chunk", &data))?;
             if chunk.has("error") {
                 return Err(Failure::in_stream(&data));
             }
@@ -118,7 +118,8 @@ impl Output {
             model.check_size(round.assembly.bytes)?;
         }
         // Calls from a stream that was cut may be incomplete, so they are not run.
-        if round.finish_reason.is_none() {
+        let is_whole = round.finish_reason.is_some() || (is_done && round.last.is_some());
+        if !is_whole {
             return Err(model.fault("ended its stream before the end of the answer"));
         }
         Ok(round)

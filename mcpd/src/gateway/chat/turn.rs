@@ -26,10 +26,14 @@ impl Turn {
         Self { message, calls: calls.into_iter().map(Call::of).collect() }
     }
 
-    /// At the token limit the last call may lack arguments only because the model never got to them.
+    /// Where the model was stopped, the last call may lack arguments only because it never got to them.
     pub fn ended_by(mut self, finish_reason: Option<&str>) -> Self {
         if let Some(last) = self.calls.last_mut() {
-            last.may_be_cut = finish_reason == Some("length");
+            last.cut_by = match finish_reason {
+                Some("length") => Some("the token limit"),
+                Some("content_filter" | "abort" | "error") => Some("the model server"),
+                _ => None,
+            };
         }
         self
     }
@@ -51,7 +55,7 @@ pub struct Call {
     pub id: String,
     pub name: String,
     arguments: String,
-    may_be_cut: bool,
+    cut_by: Option<&'static str>,
     /// As the model made it.
     pub whole: Object,
 }
@@ -63,14 +67,14 @@ impl Call {
         whole.set("id", &*id);
         whole.set_default("type", "function".into());
         let arguments = arguments_text(&whole.object("function").unwrap_or_default());
-        Self { id, name: name_of(&whole).unwrap_or_default(), arguments, may_be_cut: false, whole }
+        Self { id, name: name_of(&whole).unwrap_or_default(), arguments, cut_by: None, whole }
     }
 
     /// The arguments as a JSON object, or what to tell the model about them.
     pub fn arguments(&self) -> Result<&str, String> {
         let cause = match serde_json::from_str::<&RawValue>(&self.arguments) {
             Ok(value) if value.get().starts_with('{') => return Ok(value.get()),
-            _ if self.may_be_cut => "cut off by the token limit".to_owned(),
+            _ if let Some(cutter) = self.cut_by => format!("cut off by {cutter}"),
             _ if matches!(self.arguments.trim(), "" | "null") => return Ok("{}"),
             Ok(_) => "not a JSON object".to_owned(),
             Err(error) => format!("not valid JSON ({error})"),
@@ -119,7 +123,10 @@ impl Assembly {
             let id = part.remove("id").and_then(|id| json::text(&id)).filter(|id| !id.is_empty());
             // Some servers give every call the same index, or none, so a new id also starts a new call.
             let known = self.positions.get(&index).copied();
-            let continued = known.filter(|&at| id.is_none() || self.calls[at].id.is_none() || self.calls[at].id == id);
+            let continued = known.filter(|&at| match &id {
+                Some(id) => self.calls[at].id.as_ref().is_none_or(|own| own == id),
+                None => index.is_some() || !self.calls[at].is_followed_by(&part),
+            });
             let position = continued.unwrap_or_else(|| {
                 self.calls.push(PartialCall::default());
                 self.bytes += size_of::<PartialCall>();
@@ -153,18 +160,30 @@ impl PartialCall {
         if self.is_custom { ("custom", "input") } else { ("function", "arguments") }
     }
 
+    /// With neither index nor id to go by, a name and arguments after complete arguments are another call's.
+    fn is_followed_by(&self, part: &Object) -> bool {
+        let function = part.object("function").unwrap_or_default();
+        function.text("name").is_some_and(|name| !name.is_empty())
+            && arguments_text(&function).starts_with('{')
+            && json::text(&self.input.join()).and_then(json::object).is_some()
+    }
+
     /// Gives the number of bytes that it has grown by.
     fn absorb(&mut self, id: Option<String>, mut part: Object) -> usize {
-        self.id = self.id.take().or(id);
+        let mut grown = 0;
+        self.id = self.id.take().or_else(|| id.inspect(|id| grown += id.len()));
         self.is_custom |= part.has("custom");
         let (kind, input) = self.keys();
         let body = part.remove(kind).and_then(|body| body.to_object()).unwrap_or_default();
-        self.others
-            .extend(part.members().filter(|(_, value)| !value.is_null()).map(|(key, value)| (key, value.detached())));
+        for (key, value) in part.members().filter(|(_, value)| !value.is_null()) {
+            let key_bytes = key.text().len() + size_of::<(Json, Json)>();
+            let replaced = self.others.insert(key, value.detached()).map(|old| key_bytes + old.text().len());
+            grown += (key_bytes + value.text().len()).saturating_sub(replaced.unwrap_or(0));
+        }
         // The name may come in pieces, or whole with every delta.
         let name = body.text("name").filter(|name| *name != self.name).unwrap_or_default();
         self.name.push_str(&name);
-        name.len() + body.given(input).map_or(0, |piece| self.input.push(piece))
+        grown + name.len() + body.given(input).map_or(0, |piece| self.input.push(piece))
     }
 
     fn finish(self) -> Call {
@@ -186,7 +205,7 @@ impl Pieces {
         quoted.len()
     }
 
-    fn join(self) -> Json {
+    fn join(&self) -> Json {
         Json::parse(format!("\"{}\"", self.0)).expect("the insides of JSON strings join into one")
     }
 }

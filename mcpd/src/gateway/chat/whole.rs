@@ -30,8 +30,7 @@ async fn complete(conversation: &mut Conversation) -> Result<Object, Failure> {
     loop {
         let body = conversation.model.read(conversation.generate().await?).await?;
         let Some((mut completion, mut choice, mut message)) = parts(&body) else {
-            let start = String::from_utf8_lossy(&body);
-            return Err(conversation.model.fault(&format!("sent no chat completion, but `{start:.200}`")));
+            return Err(conversation.model.unexpected("chat completion", &String::from_utf8_lossy(&body)));
         };
         usage.add(completion.get("usage"));
         let reason = choice.text("finish_reason");
