@@ -182,6 +182,10 @@ pub(super) fn events(response: Response, limit: usize) -> impl Stream<Item = Res
     let (counter, url) = (since_event.clone(), response.url().clone());
     let chunks = response.bytes_stream().map(move |chunk| {
         let chunk = chunk.map_err(|error| network_fault(&url, error))?;
+        // Comments make no event, so on a quiet stream they would add up to the limit.
+        if counter.load(Ordering::Relaxed) == 0 && is_only_comments(&chunk) {
+            return Ok(chunk);
+        }
         if counter.fetch_add(chunk.len(), Ordering::Relaxed) > limit { Err(oversized(limit)) } else { Ok(chunk) }
     });
     Box::pin(SseByteStream::new(chunks).into_stream().map(move |event| {
@@ -195,6 +199,12 @@ pub(super) fn events(response: Response, limit: usize) -> impl Stream<Item = Res
             Err(other) => Err(Fault::Failed(format!("its event stream is malformed: {other}"))),
         }
     }))
+}
+
+fn is_only_comments(chunk: &[u8]) -> bool {
+    let is_break = |byte: &u8| matches!(byte, b'\n' | b'\r');
+    let is_comment = |line: &[u8]| line.first().is_none_or(|first| *first == b':');
+    is_comment(chunk) && chunk.last().is_some_and(is_break) && chunk.split(is_break).all(is_comment)
 }
 
 /// A failing status as a fault, with the start of what the server said.
@@ -224,4 +234,24 @@ pub(super) async fn success(response: Response, limit: usize) -> Result<Response
 
 pub(super) fn header_value(text: &str) -> Result<HeaderValue, Fault> {
     HeaderValue::from_str(text).map_err(|_| Fault::Failed(format!("{text:.100?} can't be sent in an HTTP header")))
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::stream;
+
+    use super::*;
+
+    async fn read(chunks: Vec<&'static str>) -> Result<Vec<Sse>, Fault> {
+        let body = reqwest::Body::wrap_stream(stream::iter(chunks).map(Ok::<_, std::io::Error>));
+        events(axum::http::Response::new(body).into(), 100).try_collect().await
+    }
+
+    #[tokio::test]
+    async fn comments_between_events_do_not_count_towards_the_limit() {
+        let pings = vec![": ping\r\n\r\n"; 50];
+        assert_eq!(read([&pings[..], &["data: 1\n\n"], &pings, &["data: 2\n\n"]].concat()).await.unwrap().len(), 2);
+        // The same bytes are data when they continue a line.
+        assert!(read(["data: a", ": b\n"].repeat(50)).await.is_err());
+    }
 }
