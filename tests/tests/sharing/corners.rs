@@ -86,3 +86,45 @@ fn a_subscription_falls_silent_once_its_server_leaves_the_profile() {
     free.message("notifications/resources/updated");
     assert_eq!(confined.unclaimed_with("notifications/resources/updated"), [] as [Value; 0]);
 }
+
+#[test]
+fn a_task_that_is_hidden_from_its_client_ends_with_the_call() {
+    for times_out in [false, true] {
+        let home = Home::new();
+        let journal = Journal::new(&home, "fix");
+        let keys = json!({ "timeout": if times_out { 2 } else { 0 } });
+        let daemon = home.serve(json!({ "fix": fixture_with(&["--tools=endless_task", &journal.flag()], keys) }));
+        // A stateless client can't hold an older server's task, so the daemon waits for the result in its place.
+        let mut editor = daemon.connect(&[]).era(Era::New).open();
+        let call = editor.begin_call("fix__endless_task", json!({}));
+        journal.wait_for(1, "tasks/result");
+        if times_out {
+            assert_mentions(text_of(&editor.reply(&call)), &["fix", "timeout"]);
+        } else {
+            editor.cancel(&call);
+        }
+        assert_eq!(journal.wait_for(1, "tasks/cancel")[0]["params"]["taskId"], "endless");
+    }
+}
+
+/// Takes the 30 seconds for which a restart waits.
+#[test]
+fn a_restart_waits_for_calls_in_flight_but_not_for_ever() {
+    let home = Home::new();
+    home.write("src/main", "first");
+    let daemon =
+        home.serve(json!({ "fix": fixture_with(&[], json!({ "cwd": "~/src", "watch": ["main"], "timeout": 0 })) }));
+    let (mut holder, mut other) = (daemon.editor(), daemon.editor());
+    let old_pid = other.text("fix__pid", json!({}));
+    let [brief, endless] = ["go", "never"]
+        .map(|gate| holder.begin_call("fix__sleep", json!({ "started": home.arg("runs"), "after": home.arg(gate) })));
+    daemon.wait_for_lines("runs", 2);
+    home.write("src/main", "second");
+    daemon.wait_for_state("fix", "starting");
+    home.write("go", "");
+    assert_eq!(text_of(&holder.reply(&brief)), "slept");
+
+    assert_ne!(other.text("fix__pid", json!({})), old_pid);
+    assert_mentions(text_of(&holder.reply(&endless)), &["fix", "outcome is unknown"]);
+    assert_eq!(daemon.read("runs"), "sleep\nsleep\n");
+}

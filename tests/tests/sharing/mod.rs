@@ -3,4 +3,5 @@
 mod catalog;
 mod corners;
 mod questions;
+mod roots;
 mod scopes;

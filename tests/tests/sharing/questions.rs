@@ -215,3 +215,77 @@ fn what_a_running_task_says_is_not_passed_to_another_clients_call() {
     other.text("fix__log", json!({ "text": "for either" }));
     assert_eq!(other.unclaimed_with("notifications/message"), [] as [Value; 0]);
 }
+
+/// A stateless client's call that the server's question has suspended, and another client's that waits behind it.
+struct Suspension {
+    daemon: Daemon,
+    asker: Editor,
+    retry: Value,
+    waiter: Editor,
+    waiting: Value,
+}
+
+impl Suspension {
+    fn new() -> Self {
+        let daemon = Daemon::with_servers(json!({ "fix": fixture_with(&[], json!({ "timeout": 0 })) }));
+        let (mut asker, mut waiter) = (able(daemon.connect_http("/mcp").era(Era::New)), daemon.editor());
+        let arguments = json!({ "started": daemon.arg("runs"), "until": daemon.arg("give up") });
+        let mut retry = json!({ "name": "fix__elicit", "arguments": arguments });
+        let asked = asker.request("tools/call", retry.clone())["result"].take();
+        let key = asked["inputRequests"].as_object().unwrap().keys().next().unwrap();
+        retry["inputResponses"] = json!({ key: accept("yes") });
+        retry["requestState"] = asked["requestState"].clone();
+
+        let waiting = waiter.begin_call("fix__sleep", json!({ "started": daemon.arg("runs") }));
+        waiter.result("ping", json!({}));
+        assert_eq!(daemon.server("fix")["instances"][0]["calls_in_flight"], 1);
+        assert_eq!(daemon.read("runs"), "elicit\n", "the suspended call lost its turn");
+        Self { daemon, asker, retry, waiter, waiting }
+    }
+}
+
+#[test]
+fn a_suspended_call_keeps_its_turn_until_it_is_answered() {
+    let Suspension { daemon, mut asker, retry, mut waiter, waiting } = Suspension::new();
+    assert_eq!(text_of(&asker.result("tools/call", retry)), r#"["yes"]"#);
+    assert_eq!(text_of(&waiter.reply(&waiting)), "slept");
+    assert_eq!(daemon.read("runs"), "elicit\nsleep\n");
+}
+
+#[test]
+fn a_suspended_call_gives_up_its_turn_when_the_server_ends_it() {
+    let Suspension { daemon, mut asker, retry, mut waiter, waiting } = Suspension::new();
+    daemon.write("give up", "");
+    assert_eq!(text_of(&waiter.reply(&waiting)), "slept");
+    assert_eq!(text_of(&asker.result("tools/call", retry)), "gave up");
+    assert_eq!(daemon.read("runs"), "elicit\nsleep\n");
+}
+
+#[test]
+fn a_question_during_a_subscription_goes_to_the_subscriber() {
+    let daemon = Daemon::with_servers(json!({ "fix": fixture(&[]) }));
+    let mut subscriber = able(daemon.connect(&["fix"]));
+    let mut asked = Vec::new();
+    subscriber.result_answering("resources/subscribe", json!({ "uri": "fixture://guarded" }), |question| {
+        asked.push(question["params"]["message"].clone());
+        accept("yes")
+    });
+    assert_eq!(asked, ["fixture://guarded"]);
+}
+
+#[test]
+fn a_question_during_a_subscription_is_not_put_to_another_clients_call() {
+    let home = Home::new();
+    let journal = Journal::new(&home, "fix");
+    let daemon = home.serve(json!({ "fix": fixture(&[&journal.flag()]) }));
+    let (mut caller, mut subscriber) = (able(daemon.connect(&["fix"])), able(daemon.connect(&["fix"])));
+    let open = caller.begin_call("sleep", json!({ "after": daemon.arg("go") }));
+    journal.wait_for(1, "tools/call");
+    subscriber.begin("resources/subscribe", json!({ "uri": "fixture://guarded" }));
+    eventually("the question is refused", || {
+        assert_eq!(caller.unclaimed_with(QUESTION), [] as [Value; 0]);
+        journal.entries().iter().any(|entry| entry["error"].is_object())
+    });
+    daemon.write("go", "");
+    caller.reply(&open);
+}

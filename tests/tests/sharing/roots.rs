@@ -1,0 +1,96 @@
+//! One client's roots never reach another's lists or calls, and unknown roots are not taken for none.
+
+use std::path::Path;
+
+use mcpd_tests::*;
+
+fn rooted_in(daemon: &Daemon, project: &str) -> Editor {
+    daemon.connect(&[]).capability("elicitation", json!({})).roots(&[&daemon.dir(project)]).open()
+}
+
+fn uris(dir: &Path) -> String {
+    json!([format!("file://{}", dir.display())]).to_string()
+}
+
+/// The folders of the roots that the fixture keeps, which it lists as resources.
+fn listed_roots(editor: &mut Editor) -> Vec<String> {
+    let resources = editor.list("resources/list", "resources");
+    let roots = resources.iter().filter(|resource| resource["name"] == "root");
+    roots.map(|root| root["uri"].as_str().unwrap().rsplit('/').next().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn each_client_gets_the_lists_of_its_own_roots() {
+    let daemon = Daemon::with_servers(json!({ "fix": fixture(&["--roots"]) }));
+    let mut rootless = daemon.editor();
+    rootless.text("fix__pid", json!({}));
+    let comes_to_list = |editor: &mut Editor, project: &str| {
+        eventually("the editor's root is listed", || {
+            let listed = listed_roots(editor);
+            assert!(listed.iter().all(|root| root == project), "the editor of {project} was shown {listed:?}");
+            !listed.is_empty()
+        });
+    };
+    let (mut a, mut b) = (rooted_in(&daemon, "a"), rooted_in(&daemon, "b"));
+    comes_to_list(&mut a, "a");
+    comes_to_list(&mut b, "b");
+    a.set_roots(&[&daemon.dir("c")]);
+    comes_to_list(&mut a, "c");
+    assert_eq!(listed_roots(&mut rootless), [""; 0]);
+}
+
+#[test]
+fn a_client_stops_getting_an_instances_lists_once_another_has_given_it_roots() {
+    let daemon = Daemon::with_servers(json!({ "fix": fixture(&[]) }));
+    let (mut rooted, mut rootless) = (rooted_in(&daemon, "a"), daemon.editor());
+    assert_eq!(rootless.text("fix__pid", json!({})), rooted.text("fix__pid", json!({})));
+    rooted.text("fix__roots", json!({ "keep": true }));
+    eventually("the root is listed to its own client", || listed_roots(&mut rooted) == ["a"]);
+    assert_eq!(listed_roots(&mut rootless), [""; 0]);
+}
+
+#[test]
+fn roots_that_could_not_be_asked_for_in_the_handshake_are_asked_for_later() {
+    let daemon = Daemon::with_servers(json!({ "fix": fixture_with(&["--roots"], json!({ "scope": "client" })) }));
+    let project = daemon.dir("a");
+    // The handshake with a single server starts it, at a time when its client can't be asked anything.
+    let mut editor = daemon.connect(&["fix"]).roots(&[&project]).open();
+    assert_eq!(editor.text("roots", json!({})), uris(&project));
+}
+
+#[test]
+fn a_request_whose_roots_cannot_be_asked_for_is_not_run_without_them() {
+    let home = Home::new();
+    let journal = Journal::new(&home, "fix");
+    let daemon = home.serve(json!({ "fix": fixture(&["--roots", &journal.flag()]) }));
+    daemon.editor().text("fix__pid", json!({}));
+    let project = daemon.dir("a");
+    let mut editor = daemon.connect(&["fix"]).era(Era::New).roots(&[&project]).open();
+
+    // A stateless client can't be asked during a list or a completion. Only the list can do without.
+    assert_eq!(editor.list("prompts/list", "prompts").len(), 1);
+    let params =
+        json!({ "ref": { "type": "ref/prompt", "name": "greeting" }, "argument": { "name": "who", "value": "" } });
+    assert_mentions(&editor.request("completion/complete", params)["error"]["message"], &["fix", "roots"]);
+    assert_eq!(journal.with_method("completion/complete"), [] as [Value; 0]);
+    assert_eq!(editor.text("roots", json!({})), uris(&project));
+}
+
+#[test]
+fn a_call_that_waited_for_its_turn_does_not_run_under_the_holders_roots() {
+    let daemon = Daemon::with_servers(json!({ "fix": fixture(&[]) }));
+    let (mut holder, mut waiter) = (rooted_in(&daemon, "a"), rooted_in(&daemon, "b"));
+    // Once the server has asked a question, its clients take turns.
+    holder.result_answering("tools/call", json!({ "name": "fix__elicit" }), |_| json!({ "action": "decline" }));
+    assert_eq!(holder.text("fix__pid", json!({})), waiter.text("fix__pid", json!({})));
+
+    let held = json!({ "keep": true, "started": daemon.arg("started"), "after": daemon.arg("go") });
+    let first = holder.begin_call("fix__roots", held);
+    daemon.wait_for_lines("started", 1);
+    let second = waiter.begin_call("fix__roots", json!({}));
+    waiter.result("ping", json!({}));
+    assert_eq!(daemon.server("fix")["instances"][0]["calls_in_flight"], 1);
+    daemon.write("go", "");
+    assert_eq!(text_of(&holder.reply(&first)), uris(&daemon.join("a")));
+    assert_eq!(text_of(&waiter.reply(&second)), uris(&daemon.join("b")));
+}
