@@ -122,9 +122,11 @@ async fn post(link: &Link, site: &Site, headers: HeaderMap, message: &Message) -
     link.tap.received(&body);
     let reply = str::from_utf8(&body).ok().and_then(|text| Json::parse(text).ok()?.to_object()).unwrap_or_default();
     let error = reply.object("error").filter(|error| error.get("code").is_some_and(Json::is_number)).map(RpcError);
-    // An answer under the request's own id may come from a tool that ran, so it alone proves nothing.
+    // An answer under the request's own id may come from a tool that ran, and a 400 may be about this one message.
+    // Neither alone is reason to end a session that others use.
     let was_read = matches!(message, Message::Request(request) if reply.get("id") == Some(&request.id));
-    if in_session && is_unknown_session(status) && (!was_read || refuses_a_ping(link, site).await) {
+    let is_certain = status == StatusCode::NOT_FOUND && !was_read;
+    if in_session && is_unknown_session(status) && (is_certain || refuses_a_ping(link, site).await) {
         return Err(Fault::Undelivered(format!("it no longer knows the session (HTTP {status})")));
     }
     Err(match error {

@@ -88,6 +88,20 @@ fn a_subscription_falls_silent_once_its_server_leaves_the_profile() {
 }
 
 #[test]
+fn a_call_that_a_remote_server_cannot_read_does_not_end_its_neighbours_session() {
+    let remote = Remote::start(&[]);
+    let daemon = Daemon::with_servers(json!({ "fix": remote.entry() }));
+    let mut neighbour = daemon.editor();
+    let open = neighbour.begin_call("fix__sleep", json!({ "after": daemon.arg("go") }));
+    remote.journal.wait_for(1, "tools/call");
+    let refusal = daemon.editor().failure("fix__echo", json!({ "unreadable": true }));
+    daemon.write("go", "");
+    assert_eq!(text_of(&neighbour.reply(&open)), "slept");
+    assert_mentions(refusal, &["fix", "malformed payload"]);
+    assert_eq!(remote.journal.with_method("initialize").len(), 1);
+}
+
+#[test]
 fn a_task_that_is_hidden_from_its_client_ends_with_the_call() {
     for times_out in [false, true] {
         let home = Home::new();
