@@ -13,13 +13,9 @@ use super::{
     turn::{Call, Turn},
 };
 use crate::{
-    gateway::{
-        Gateway,
-        json::{self, Object, Raw},
-        malformed,
-        outcome::ToolResult,
-    },
+    gateway::{Gateway, json::Members, malformed, outcome::ToolResult},
     http::ApiError,
+    protocol::{Json, Object},
 };
 
 /// Of one round's calls, this many run side by side.
@@ -32,12 +28,14 @@ pub struct Conversation {
     /// Without its messages.
     request: Object,
     /// The client's messages, and the ones that this request's rounds have added.
-    given: Vec<Raw>,
-    added: Vec<Raw>,
+    given: Vec<Json>,
+    added: Vec<Json>,
     trail: Trail,
     offer: Offer,
     /// How many rounds of calls have run.
     pub rounds: u32,
+    /// How many more bytes of results may be kept, since they all go into one message to the model.
+    room: usize,
 }
 
 pub enum Next {
@@ -54,7 +52,7 @@ impl Conversation {
         selection: Selection,
         mut request: Object,
     ) -> Result<Self, ApiError> {
-        let messages = request.remove("messages").and_then(|messages| json::parse(&messages));
+        let messages = request.take("messages").and_then(|messages| messages.to_array());
         let mut given = messages.ok_or_else(|| malformed("`messages` is required, as an array"))?;
         let choice = Choice::of(&request);
         let pool = if matches!(choice, Choice::None) || model.max_rounds == 0 {
@@ -63,12 +61,13 @@ impl Conversation {
             gateway.control.clone().list_tools(selection.clone()).await?.into_inner().tools
         };
         let offer = Offer::new(&request, choice, pool)?;
-        if offer.has_pool_tools() && request.get::<u64>("n").is_some_and(|choices| choices > 1) {
+        if offer.has_pool_tools() && request.get("n").and_then(Json::as_i64).is_some_and(|choices| choices > 1) {
             let message = "`n` above 1 would run each choice's tool calls; drop it, or set `tool_choice` to \"none\"";
             return Err(ApiError::new(StatusCode::BAD_REQUEST, message));
         }
         let trail = gateway.detours.restore(&selection, &mut given);
-        Ok(Self { gateway, model, selection, request, given, added: Vec::new(), trail, offer, rounds: 0 })
+        let room = model.max_message_bytes;
+        Ok(Self { gateway, model, selection, request, given, added: Vec::new(), trail, offer, rounds: 0, room })
     }
 
     /// If not, the model's first answer is the client's as it is.
@@ -82,8 +81,7 @@ impl Conversation {
 
     /// Asks the model for its next turn.
     pub async fn generate(&self) -> Result<reqwest::Response, Failure> {
-        let mut request =
-            self.request.clone().with("messages", self.given.iter().chain(&self.added).collect::<Vec<_>>());
+        let mut request = self.request.clone().with("messages", Json::array(self.given.iter().chain(&self.added)));
         if self.is_out_of_rounds() {
             offer::withdraw(&mut request);
         } else {
@@ -102,8 +100,11 @@ impl Conversation {
         }
         let (for_client, for_pool): (Vec<_>, Vec<_>) =
             turn.calls.iter().partition(|call| self.offer.is_clients(&call.name));
-        let running: Vec<_> = for_pool.into_iter().map(|call| self.result_message(call)).collect();
-        let results: Vec<_> = stream::iter(running).buffered(CALLS_AT_ONCE).collect().await;
+        let running: Vec<_> = for_pool.into_iter().map(|call| self.result(call)).collect();
+        let mut room = self.room;
+        let results = stream::iter(running).buffered(CALLS_AT_ONCE);
+        let results: Vec<_> = results.map(|(id, content)| result_message(&id, &content, &mut room)).collect().await;
+        self.room = room;
         self.rounds += u32::from(!results.is_empty());
         self.added.push(turn.for_history());
         self.added.extend(results);
@@ -120,9 +121,9 @@ impl Conversation {
         Next::Answer(calls)
     }
 
-    async fn result_message(&self, call: &Call) -> Raw {
-        let content = self.run(call).await.unwrap_or_else(|cause| format!("Error: {cause}"));
-        json::raw(Object::default().with("role", "tool").with("tool_call_id", &call.id).with("content", content))
+    /// The call's id, and what the model is to read.
+    async fn result(&self, call: &Call) -> (String, String) {
+        (call.id.clone(), self.run(call).await.unwrap_or_else(|cause| format!("Error: {cause}")))
     }
 
     async fn run(&self, call: &Call) -> Result<String, String> {
@@ -138,6 +139,17 @@ impl Conversation {
         let result = ToolResult::of(called.map_err(|status| status.message().to_owned())?.into_inner().outcome)?;
         if result.is_error { Err(result.text()) } else { Ok(result.text()) }
     }
+}
+
+fn result_message(id: &str, content: &str, room: &mut usize) -> Json {
+    let content = match room.checked_sub(content.len()) {
+        Some(left) => {
+            *room = left;
+            content
+        }
+        None => "Error: the call has ended, but its result is left out: this chat's results exceed `max_message_size`",
+    };
+    Object::new().with("role", "tool").with("tool_call_id", id).with("content", content).into()
 }
 
 /// Why the answer ends, given the model's reason and whether the client has calls to run.

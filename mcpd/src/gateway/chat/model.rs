@@ -24,12 +24,14 @@ use sse_stream::SseByteStream;
 use url::Url;
 
 use crate::{
-    gateway::json::{self, Object, Raw},
+    gateway::json,
     http::{ApiError, is_local},
     observe::redact,
+    protocol::Object,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const LONGEST_QUOTE: usize = 200;
 
 /// How this daemon signs the `Via` header, so that it knows a request that has come full circle.
 static OWN_VIA: LazyLock<String> = LazyLock::new(|| format!("1.1 mcpd-{:016x}", rand::random::<u64>()));
@@ -54,7 +56,7 @@ pub struct Model {
     api_key: Option<String>,
     /// The proxies that the request has passed before this one.
     via: Vec<HeaderValue>,
-    max_message_bytes: usize,
+    pub max_message_bytes: usize,
     pub max_rounds: u32,
 }
 
@@ -86,7 +88,10 @@ impl Model {
     }
 
     pub async fn complete(&self, request: &Object) -> Result<reqwest::Response, Failure> {
-        self.send(self.request(Method::POST, "chat/completions").json(request)).await
+        let mut body = String::with_capacity(request.size());
+        request.write(&mut body);
+        self.send(self.request(Method::POST, "chat/completions").header(CONTENT_TYPE, "application/json").body(body))
+            .await
     }
 
     fn request(&self, method: Method, path: &str) -> reqwest::RequestBuilder {
@@ -153,6 +158,10 @@ impl Model {
         self.fault(&format!("gave no answer ({})", anyhow::Error::new(error.without_url()).root_cause()))
     }
 
+    pub fn unexpected(&self, wanted: &str, got: &str) -> Failure {
+        self.fault(&format!("sent no {wanted}, but `{}`", redact::excerpt(got, LONGEST_QUOTE)))
+    }
+
     /// `what` continues "the model server at URL".
     pub fn fault(&self, what: &str) -> Failure {
         let origin = self.base.origin().ascii_serialization();
@@ -209,14 +218,14 @@ impl Failure {
     }
 
     /// The same, as the last event of a stream whose status is already sent.
-    pub fn into_event(self) -> Raw {
+    pub fn into_event(self) -> String {
         let error = match self {
-            Self::Refused { status, body, .. } => match serde_json::from_str::<Object>(&body) {
-                Ok(object) if object.raw("error").is_some() => return json::raw(object),
+            Self::Refused { status, body, .. } => match json::object(body.as_str()) {
+                Some(object) if object.has("error") => return object.to_json().to_string(),
                 _ => ApiError::new(status, format!("the model server answered {status}: {body}")),
             },
             Self::Broken(message) => ApiError::new(StatusCode::BAD_GATEWAY, message),
         };
-        json::raw(error.into_body())
+        serde_json::json!(error.into_body()).to_string()
     }
 }
