@@ -9,7 +9,7 @@ mod link;
 mod lists;
 mod sse;
 mod streamable;
-mod web;
+pub mod web;
 
 use std::sync::{
     Arc,

@@ -160,7 +160,8 @@ pub(super) fn is_event_stream(response: &Response) -> bool {
     response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"))
 }
 
-pub(super) async fn body(mut response: Response, limit: usize) -> Result<Bytes, Fault> {
+/// A whole body of at most `limit` bytes. The gateway reads a model server's answers with this and [`events`] too.
+pub async fn body(mut response: Response, limit: usize) -> Result<Bytes, Fault> {
     let mut body = Vec::new();
     let url = response.url().clone();
     while let Some(chunk) = response.chunk().await.map_err(|error| network_fault(&url, error))? {
@@ -177,7 +178,7 @@ fn oversized(limit: usize) -> Fault {
 }
 
 /// A response's events, of which none may be longer than `limit`.
-pub(super) fn events(response: Response, limit: usize) -> impl Stream<Item = Result<Sse, Fault>> + Unpin + Send {
+pub fn events(response: Response, limit: usize) -> impl Stream<Item = Result<Sse, Fault>> + Unpin + Send {
     let since_event = Arc::new(AtomicUsize::new(0));
     let (counter, url) = (since_event.clone(), response.url().clone());
     let chunks = response.bytes_stream().map(move |chunk| {

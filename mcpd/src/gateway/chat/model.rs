@@ -1,13 +1,6 @@
 //! The model server, and the ways in which asking it fails.
 
-use std::{
-    pin::Pin,
-    sync::{
-        Arc, LazyLock,
-        atomic::{AtomicUsize, Ordering},
-    },
-    time::Duration,
-};
+use std::{future::ready, sync::LazyLock, time::Duration};
 
 use axum::{
     body::Body,
@@ -17,10 +10,10 @@ use axum::{
     },
     response::{IntoResponse, Response},
 };
-use futures_util::{Stream, StreamExt};
-use mcpd_proto::v1;
+use bytes::Bytes;
+use futures_util::{Stream, TryStreamExt};
+use mcpd_proto::{config::too_large, v1};
 use reqwest::redirect::Policy;
-use sse_stream::SseByteStream;
 use url::Url;
 
 use crate::{
@@ -28,6 +21,7 @@ use crate::{
     http::{ApiError, is_local},
     observe::redact,
     protocol::Object,
+    upstream::{Fault, web},
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -119,39 +113,26 @@ impl Model {
         Err(Failure::Refused { status, headers: Box::new(headers), body })
     }
 
-    pub async fn read(&self, mut response: reqwest::Response) -> Result<Vec<u8>, Failure> {
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(|error| self.unreachable(error))? {
-            self.check_size(body.len() + chunk.len())?;
-            body.extend_from_slice(&chunk);
-        }
-        Ok(body)
+    pub async fn read(&self, response: reqwest::Response) -> Result<Bytes, Failure> {
+        web::body(response, self.max_message_bytes).await.map_err(|fault| self.broke_off(&fault))
     }
 
     /// The data of each server-sent event.
-    pub fn events(&self, response: reqwest::Response) -> Pin<Box<impl Stream<Item = Result<String, Failure>>>> {
-        // The parser has no limit of its own, so count the bytes that go in until an event comes out.
-        let pending = Arc::new(AtomicUsize::new(0));
-        let (counted, limit) = (pending.clone(), self.max_message_bytes);
-        let bytes = response.bytes_stream().map(move |chunk| {
-            let chunk = chunk.map_err(|error| std::io::Error::other(error.without_url()))?;
-            if counted.fetch_add(chunk.len(), Ordering::Relaxed) > limit {
-                return Err(std::io::Error::other(over_limit(limit)));
-            }
-            Ok(chunk)
-        });
-        Box::pin(SseByteStream::new(bytes).filter_map(move |event| {
-            pending.store(0, Ordering::Relaxed);
-            let data = event.map(|event| event.data.filter(|data| !data.trim().is_empty()));
-            std::future::ready(data.map_err(|error| self.fault(&format!("broke off its stream ({error})"))).transpose())
-        }))
+    pub fn events(&self, response: reqwest::Response) -> impl Stream<Item = Result<String, Failure>> + Unpin {
+        web::events(response, self.max_message_bytes)
+            .try_filter_map(|event| ready(Ok(event.data.filter(|data| !data.trim().is_empty()))))
+            .map_err(|fault| self.broke_off(&fault))
     }
 
     pub fn check_size(&self, bytes: usize) -> Result<(), Failure> {
         if bytes > self.max_message_bytes {
-            return Err(self.fault(&format!("sent {}", over_limit(self.max_message_bytes))));
+            return Err(self.broke_off(&Fault::Failed(too_large(self.max_message_bytes))));
         }
         Ok(())
+    }
+
+    fn broke_off(&self, fault: &Fault) -> Failure {
+        self.fault(&format!("gave no whole answer ({fault})"))
     }
 
     fn unreachable(&self, error: reqwest::Error) -> Failure {
@@ -168,10 +149,6 @@ impl Model {
         let what = redact::mask(what);
         Failure::Broken(format!("the model server at {origin} {what}; check its log, and `model.url` in the config"))
     }
-}
-
-fn over_limit(limit: usize) -> String {
-    format!("a message over `max_message_size`, {limit}")
 }
 
 /// Hands on the model server's answer as it arrives.
