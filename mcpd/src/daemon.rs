@@ -70,7 +70,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     tasks.spawn(async { drop(grpc.serve_with_incoming(sockets.control.incoming()).await) });
     tasks.spawn(endpoint::socket::serve(sockets.editors, pool.clone()));
     if let Some(listener) = listener {
-        let rest = gateway::router(control.routes(), pool.services.max_message_bytes.load(Ordering::Relaxed));
+        let services = pool.services.clone();
+        let rest = gateway::router(control.routes(), move || services.max_message_bytes.load(Ordering::Relaxed));
         tasks.spawn(listener.serve(endpoint::http::router(pool.clone()).merge(rest), tokens));
     }
     tasks.spawn(pool.clone().follow_config());

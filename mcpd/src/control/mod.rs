@@ -40,10 +40,9 @@ pub struct Control {
 }
 
 impl Control {
-    /// The part that the gateway calls.
+    /// The part that the gateway calls, which has applied the size limit itself.
     pub fn routes(&self) -> Routes {
-        let limit = self.pool.services.max_message_bytes.load(Ordering::Relaxed).saturating_add(ENVELOPE_BYTES);
-        Routes::new(ControlServer::new(self.clone()).max_decoding_message_size(limit))
+        Routes::new(ControlServer::new(self.clone()).max_decoding_message_size(usize::MAX))
     }
 
     /// All that the socket serves: that, credentials, health and reflection.
@@ -56,7 +55,9 @@ impl Control {
                 .register_encoded_file_descriptor_set(v1::DESCRIPTORS)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
-        let routes = self.routes().add_service(CredentialsServer::new(self.clone())).add_service(health);
+        let limit = self.pool.services.max_message_bytes.load(Ordering::Relaxed).saturating_add(ENVELOPE_BYTES);
+        let routes = Routes::new(ControlServer::new(self.clone()).max_decoding_message_size(limit));
+        let routes = routes.add_service(CredentialsServer::new(self.clone())).add_service(health);
         // Tools are divided over which version of reflection they ask for.
         Ok(routes.add_service(reflection().build_v1()?).add_service(reflection().build_v1alpha()?))
     }

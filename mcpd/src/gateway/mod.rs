@@ -31,14 +31,16 @@ type Control = ControlClient<Routes>;
 
 struct Gateway {
     control: Control,
-    max_message_bytes: usize,
+    /// As the config has it now.
+    max_message_bytes: Box<dyn Fn() -> usize + Send + Sync>,
     detours: chat::Detours,
 }
 
 /// The routes under `/v1`, `/metrics` and `/openapi.json`. `control` is the gRPC service, called in process.
-pub fn router(control: Routes, max_message_bytes: usize) -> Router {
+pub fn router(control: Routes, max_message_bytes: impl Fn() -> usize + Send + Sync + 'static) -> Router {
     // The daemon has applied its own limit to whatever it answers with.
     let control = ControlClient::new(control.prepare()).max_decoding_message_size(usize::MAX);
+    let max_message_bytes = Box::new(max_message_bytes);
     Router::new()
         .route("/v1/mcp/tools", get(rest::tools))
         .route("/v1/mcp/servers", get(rest::servers))
@@ -61,7 +63,7 @@ impl Gateway {
             let value = Json::parse(text.slice_ref(text.trim_start_matches('\u{feff}')))?;
             value.to_object().context("it is another kind of value, or has too many members")
         };
-        parse(read_body(body, self.max_message_bytes).await?)
+        parse(read_body(body, (self.max_message_bytes)()).await?)
             .map_err(|error| malformed(format!("the body is not a JSON object: {error}")))
     }
 }

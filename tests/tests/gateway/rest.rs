@@ -124,6 +124,18 @@ fn a_bad_request_is_refused_with_its_cause() {
 }
 
 #[test]
+fn the_size_limit_follows_the_config() {
+    let config = |size| json!({ "mcpServers": { "fix": fixture_with(&[], json!({ "start": "lazy" })) }, "max_message_size": size });
+    let daemon = Daemon::start(config("64KiB"));
+    let call = json!({ "tool_name": "fix__pid", "arguments": { "filler": "x".repeat(2 << 20) } });
+    for (size, status) in [("4MiB", 200), ("1MiB", 413)] {
+        daemon.write_config(&config(size));
+        daemon.mcpctl(&["reload"]).ok();
+        daemon.post(EXECUTE, &call).expect(status);
+    }
+}
+
+#[test]
 fn with_no_config_the_lists_are_empty_and_execute_is_unavailable() {
     let daemon = Home::new().start();
     assert_eq!(daemon.get("/v1/mcp/tools").json(), json!({ "tools": [], "count": 0 }));
