@@ -7,9 +7,11 @@ pub mod digest;
 pub mod duration;
 pub mod files;
 pub mod paths;
+pub mod pipe;
 pub mod record;
 pub mod secret;
 pub mod suggest;
+pub mod terminal;
 mod words;
 
 /// The generated gRPC types, clients and servers.

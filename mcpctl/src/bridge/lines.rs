@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use mcpd_proto::pipe;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rustix::{buffer::spare_capacity, io::retry_on_intr};
 
@@ -89,6 +90,7 @@ impl<S: AsFd> Lines<S> {
         }
         self.buffer.reserve(ROOM);
         let count = retry_on_intr(|| rustix::io::read(&self.source, spare_capacity(&mut self.buffer)))?;
+        pipe::make_room(&self.source, count);
         if self.buffer.len() > LARGE {
             self.last_large = Some(Instant::now());
         }

@@ -17,7 +17,7 @@ use std::{
     sync::Arc,
 };
 
-use mcpd_proto::{attach::Attach, config::too_large};
+use mcpd_proto::{attach::Attach, config::too_large, pipe};
 use nix::{
     fcntl::{FcntlArg, OFlag, fcntl},
     poll::{PollFd, PollFlags, poll},
@@ -85,6 +85,7 @@ struct Output(File);
 
 impl Output {
     fn write(&mut self, lines: &[u8]) {
+        pipe::make_room(&self.0, lines.len());
         if self.0.write_all(lines).is_err() {
             // The editor has gone, and the other thread may be blocked on a read for ever.
             process::exit(0);

@@ -2,6 +2,8 @@
 
 use std::{borrow::Cow, fmt::Write};
 
+use mcpd_proto::terminal::steers;
+
 /// Spells out, as `\u001b`, every character that a terminal would obey rather than show. Tabs and line ends stay.
 ///
 /// The spelling is JSON's, so a JSON string keeps its value.
@@ -19,12 +21,6 @@ pub fn clean(text: &str) -> Cow<'_, str> {
         }
     }
     shown.into()
-}
-
-/// Control characters, and those that reorder the text around them.
-fn steers(character: char) -> bool {
-    (character.is_control() && !matches!(character, '\n' | '\t'))
-        || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// Clean text that cannot pass for further lines of ours.

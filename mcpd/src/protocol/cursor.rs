@@ -19,9 +19,8 @@ impl<'a> Cursor<'a> {
 
     /// The first byte of the next token.
     pub fn peek(&mut self) -> Option<u8> {
-        while self.rest.starts_with([' ', '\t', '\n', '\r']) {
-            self.rest = &self.rest[1..];
-        }
+        let start = self.rest.bytes().position(|byte| !matches!(byte, b' ' | b'\t' | b'\n' | b'\r'))?;
+        self.rest = &self.rest[start..];
         self.rest.bytes().next()
     }
 
@@ -29,15 +28,26 @@ impl<'a> Cursor<'a> {
         self.peek()?;
         let mut values = serde_json::Deserializer::from_str(self.rest).into_iter::<IgnoredAny>();
         values.next()?.ok()?;
-        let (value, rest) = self.rest.split_at_checked(values.byte_offset())?;
-        self.rest = rest;
-        Some(value)
+        self.take(values.byte_offset())
+    }
+
+    /// Nearly every key is a few plain letters, which cost less to look at than to hand over.
+    fn key(&mut self) -> Option<&'a str> {
+        self.peek().filter(|first| *first == b'"')?;
+        let letters = self.rest.bytes().skip(1).take_while(u8::is_ascii_alphabetic).count();
+        if self.rest.as_bytes().get(letters + 1) == Some(&b'"') { self.take(letters + 2) } else { self.value() }
+    }
+
+    fn take(&mut self, length: usize) -> Option<&'a str> {
+        let taken;
+        (taken, self.rest) = self.rest.split_at_checked(length)?;
+        Some(taken)
     }
 
     /// Enters an object. `member` is given each key with its quotes, and must read the value.
     pub fn members(&mut self, mut member: impl FnMut(&'a str, &mut Self) -> Option<()>) -> Option<()> {
         self.list(b'{', b'}', |cursor| {
-            let key = cursor.value().filter(|key| key.starts_with('"'))?;
+            let key = cursor.key()?;
             cursor.pass(b':')?;
             member(key, cursor)
         })

@@ -162,9 +162,7 @@ fn printable(text: &str) -> String {
     for character in text.chars() {
         match character {
             '\n' => safe.push_str("\n    "),
-            // These reorder the text around them.
-            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => safe.extend(character.escape_default()),
-            _ if character.is_control() && character != '\t' => safe.extend(character.escape_default()),
+            _ if mcpd_proto::terminal::steers(character) => safe.extend(character.escape_default()),
             _ => safe.push(character),
         }
     }

@@ -13,6 +13,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use mcpd_proto::pipe;
 use parking_lot::Mutex;
 use rustix::io::Errno;
 use tokio::{io::Interest, sync::Notify};
@@ -169,6 +170,7 @@ impl Outbox {
         rustix::io::ioctl_fionbio(&sink, true)?;
         let mut text = String::new();
         while self.swap(&mut text).await {
+            pipe::make_room(&sink, text.len());
             let mut unwritten = text.as_bytes();
             while !unwritten.is_empty() {
                 let count = match rustix::io::write(&sink, unwritten) {

@@ -2,6 +2,7 @@
 
 use std::{io, os::fd::OwnedFd};
 
+use mcpd_proto::pipe;
 use rustix::{buffer::spare_capacity, io::Errno};
 use tokio::io::{Interest, Ready, unix::AsyncFd};
 
@@ -61,6 +62,7 @@ impl LineReader {
                 Err(Errno::INTR) => {}
                 Err(error) => return Err(error.into()),
                 Ok(count) => {
+                    pipe::make_room(&self.source, count);
                     // A short read has emptied it, which saves the call that would only find that out.
                     if count < capacity {
                         ready.clear_ready_matching(Ready::READABLE);
