@@ -72,7 +72,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     if let Some(listener) = listener {
         let services = pool.services.clone();
         let rest = gateway::router(control.routes(), move || services.max_message_bytes.load(Ordering::Relaxed));
-        tasks.spawn(listener.serve(endpoint::http::router(pool.clone()).merge(rest), tokens));
+        tasks.spawn(listener.serve(tokens, endpoint::http::Endpoint::new(pool.clone()), rest));
     }
     tasks.spawn(pool.clone().follow_config());
     tasks.spawn(report_to_systemd(pool.clone()));

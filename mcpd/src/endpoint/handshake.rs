@@ -35,6 +35,10 @@ impl Dialogue {
         question.map(|question| question.send(response.outcome));
     }
 
+    pub fn awaits_answer(&self) -> bool {
+        self.questions.lock().as_ref().is_some_and(|questions| !questions.is_empty())
+    }
+
     pub fn open(&self) {
         self.questions.lock().get_or_insert_default();
     }

@@ -171,14 +171,14 @@ impl Call {
             questions.pop_front()
         };
         let question = tokio::select! {
-                   biased;
-                   outcome = &mut self.work => {
-        // A question that was about to use this call is refused, not left waiting.
-        self.leg.questions.lock().take();
-        return outcome;
-        }
-                   question = until(&self.leg.asked, next_question) => question,
-               };
+            biased;
+            outcome = &mut self.work => {
+                // A question that was about to use this call is refused, not left waiting.
+                self.leg.questions.lock().take();
+                return outcome;
+            }
+            question = until(&self.leg.asked, next_question) => question,
+        };
         *self.leg.stream.lock() = None;
         // It goes on meanwhile, so that a server that gives up on its question frees the turn.
         let (work, (done, outcome)) = (self.work, oneshot::channel());

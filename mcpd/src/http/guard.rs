@@ -3,26 +3,21 @@
 //! Host stops a web page that has pointed its own name at this machine, Origin stops one that calls across sites, and
 //! the token stops the machine's other users.
 
-use std::{convert::Infallible, future::ready, net::IpAddr, sync::Arc};
+use std::{iter::once_with, net::IpAddr, sync::Arc};
 
 use axum::{
-    Router,
     extract::Request,
     http::{
         HeaderMap, HeaderName, HeaderValue, StatusCode,
         header::{AUTHORIZATION, HOST, ORIGIN},
     },
-    response::{IntoResponse, Response},
-    routing::get,
 };
-use futures_util::future::Either;
-use tower::{Service, service_fn};
 
 use super::{ApiError, is_local, tls::Identity};
 use crate::secrets::tokens::{Grant, Tokens};
 
 const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
-const HEALTH_PATH: &str = "/healthz";
+pub const HEALTH_PATH: &str = "/healthz";
 
 pub struct Guard {
     pub tokens: Arc<Tokens>,
@@ -32,30 +27,10 @@ pub struct Guard {
 }
 
 impl Guard {
-    /// Wraps the whole router, so that no route can be added outside the checks.
-    pub fn protect(
-        self,
-        routes: Router,
-    ) -> impl Service<Request, Response = Response, Error = Infallible, Future: Send> + Clone + Send {
-        let guard = Arc::new(self);
-        let mut routes = routes
-            .route(HEALTH_PATH, get(super::health))
-            .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "no such route; /openapi.json lists them"))
-            // Builds each route once, not for every request.
-            .with_state::<()>(());
-        service_fn(move |mut request: Request| match guard.admit(&mut request) {
-            Ok(()) => Either::Left(routes.call(request)),
-            Err(refusal) => Either::Right(ready(Ok(refusal.into_response()))),
-        })
-    }
-
-    fn admit(&self, request: &mut Request) -> Result<(), ApiError> {
+    /// What the request's token grants, unless it is one that needs none.
+    pub fn admit(&self, request: &Request) -> Result<Option<Grant>, ApiError> {
         self.check_site(request.headers())?;
-        if request.uri().path() != HEALTH_PATH {
-            let grant = self.grant(request.headers())?;
-            request.extensions_mut().insert(grant);
-        }
-        Ok(())
+        (request.uri().path() != HEALTH_PATH).then(|| self.grant(request.headers())).transpose()
     }
 
     fn check_site(&self, headers: &HeaderMap) -> Result<(), ApiError> {
@@ -83,7 +58,8 @@ impl Guard {
             let (scheme, token) = value.as_bytes().split_at_checked("Bearer ".len())?;
             scheme.eq_ignore_ascii_case(b"Bearer ").then(|| token.trim_ascii())
         });
-        let presented = || bearer.into_iter().chain(headers.get(API_KEY).map(HeaderValue::as_bytes));
+        let presented =
+            || bearer.into_iter().chain(once_with(|| headers.get(API_KEY).map(HeaderValue::as_bytes)).flatten());
         if let Some(grant) = presented().find_map(|token| self.tokens.grant(token)) {
             return Ok(grant);
         }

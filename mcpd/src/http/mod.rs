@@ -1,6 +1,7 @@
 //! The TCP listener: its address, TLS, and the token, Host and Origin checks in front of every route.
 
 mod body;
+mod connection;
 mod error;
 mod guard;
 mod tls;
@@ -14,15 +15,16 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use axum::{Json, Router, ServiceExt, serve::ListenerExt};
+use axum::{Json, Router};
 use mcpd_proto::v1::{Problem, Severity};
 use tokio::net::TcpListener;
 
 pub use self::{
     body::read_body,
+    connection::Endpoint,
     error::{ApiError, ErrorBody},
 };
-use self::{guard::Guard, tls::Identity};
+use self::{connection::Site, guard::Guard, tls::Identity};
 use crate::secrets::tokens::Tokens;
 
 const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), mcpd_proto::DEFAULT_PORT);
@@ -118,23 +120,14 @@ impl Listener {
         format!("{scheme}://{}", self.address)
     }
 
-    /// Serves `routes` behind the checks, and `/healthz` with no token.
-    pub async fn serve(self, routes: Router, tokens: Arc<Tokens>) {
-        let guard = Guard {
-            tokens,
-            wants_token: self.wants_token,
-            loopback_only: is_loopback(self.address.ip()),
-            identity: self.identity.clone(),
-        };
-        let service = guard.protect(routes).into_make_service();
-        // Without this, the second event of a stream waits for the peer's delayed acknowledgement.
-        let socket = self.socket.tap_io(|stream| drop(stream.set_nodelay(true)));
-        let served = match self.identity {
-            Some(identity) => axum::serve(identity.listen(socket), service).await,
-            None => axum::serve(socket, service).await,
-        };
-        if let Err(error) = served {
-            tracing::error!("the HTTP listener stopped: {error}");
+    /// Serves the routes behind the checks, and `/healthz` with no token.
+    pub async fn serve(mut self, tokens: Arc<Tokens>, endpoint: impl Endpoint, router: Router) {
+        let loopback_only = is_loopback(self.address.ip());
+        let guard = Guard { tokens, wants_token: self.wants_token, loopback_only, identity: self.identity };
+        let site = Site::new(guard, endpoint, router);
+        loop {
+            let (stream, _) = axum::serve::Listener::accept(&mut self.socket).await;
+            tokio::spawn(site.clone().converse(stream));
         }
     }
 }

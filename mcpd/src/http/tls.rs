@@ -1,9 +1,8 @@
-//! HTTPS: the certificate, and a listener whose handshakes don't wait for each other.
+//! HTTPS: the certificate, and the handshake.
 
-use std::{fs, io, path::Path, sync::Arc, time::Duration};
+use std::{fs, path::Path, sync::Arc};
 
 use anyhow::{Context, anyhow};
-use axum::serve::Listener;
 use rustls::{
     ServerConfig,
     client::verify_server_name,
@@ -14,14 +13,10 @@ use rustls::{
     },
     server::ParsedCertificate,
 };
-use tokio::{task::JoinSet, time::timeout};
-use tokio_rustls::{TlsAcceptor, server::TlsStream};
-
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_HANDSHAKES: usize = 256;
+use tokio::net::TcpStream;
+use tokio_rustls::{Accept, TlsAcceptor};
 
 /// A certificate with its key.
-#[derive(Clone)]
 pub struct Identity {
     leaf: CertificateDer<'static>,
     config: Arc<ServerConfig>,
@@ -52,8 +47,8 @@ impl Identity {
         verify_server_name(&leaf, &name).is_ok()
     }
 
-    pub fn listen<L: Listener>(self, plain: L) -> TlsListener<L> {
-        TlsListener { plain, acceptor: self.config.into(), handshakes: JoinSet::new() }
+    pub fn accept(&self, stream: TcpStream) -> Accept<TcpStream> {
+        TlsAcceptor::from(self.config.clone()).accept(stream)
     }
 }
 
@@ -64,38 +59,6 @@ fn read_pem<T>(file: &Path, parse: impl FnOnce(&[u8]) -> Result<T, pem::Error>) 
         pem::Error::NoItemsFound => anyhow!("it holds none"),
         _ => anyhow!("it is cut short or damaged; BEGIN and END each need a line of their own"),
     })
-}
-
-type Connection<L> = (TlsStream<<L as Listener>::Io>, <L as Listener>::Addr);
-
-pub struct TlsListener<L: Listener> {
-    plain: L,
-    acceptor: TlsAcceptor,
-    handshakes: JoinSet<io::Result<Connection<L>>>,
-}
-
-impl<L: Listener<Addr: 'static>> Listener for TlsListener<L> {
-    type Io = TlsStream<L::Io>;
-    type Addr = L::Addr;
-
-    async fn accept(&mut self) -> (Self::Io, Self::Addr) {
-        loop {
-            tokio::select! {
-                (stream, peer) = self.plain.accept(), if self.handshakes.len() < MAX_HANDSHAKES => {
-                    let handshake = timeout(HANDSHAKE_TIMEOUT, self.acceptor.accept(stream));
-                    self.handshakes.spawn(async move { Ok((handshake.await??, peer)) });
-                }
-                Some(finished) = self.handshakes.join_next() => match finished.map_err(io::Error::from).flatten() {
-                    Ok(connection) => return connection,
-                    Err(error) => tracing::debug!("a TLS handshake failed: {error}"),
-                },
-            }
-        }
-    }
-
-    fn local_addr(&self) -> io::Result<Self::Addr> {
-        self.plain.local_addr()
-    }
 }
 
 #[cfg(test)]

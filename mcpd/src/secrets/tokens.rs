@@ -21,7 +21,7 @@ use crate::observe::redact;
 
 const VERSION: u32 = 1;
 
-/// What a request's token lets it reach. Every request past the HTTP guard has one as an extension.
+/// What a request's token lets it reach. A request that reaches the gateway has one as an extension.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Grant {
     /// The only profile that it may use.

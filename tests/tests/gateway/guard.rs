@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    io::{BufRead, BufReader, Read, Write},
     net::{TcpListener, TcpStream},
     os::unix::fs::PermissionsExt,
 };
@@ -145,4 +146,33 @@ fn off_loopback_it_needs_tls_and_a_token() {
         assert_eq!(get(&[])["error"]["type"], "authentication_error");
         assert_says(&get(&[&key, "Host: site.example"])["error"]["message"], "Host");
     });
+}
+
+#[test]
+fn a_connection_that_shows_no_token_is_closed_and_one_that_did_stays() {
+    let daemon = Daemon::with_servers(json!({}));
+    let address = daemon.url("").replace("http://", "");
+    let ask = |stream: &mut TcpStream| {
+        write!(stream, "GET /mcp HTTP/1.1\r\nhost: {address}\r\nx-api-key: {}\r\n\r\n", daemon.token()).unwrap();
+        let head: Vec<_> =
+            BufReader::new(stream).lines().map_while(Result::ok).take_while(|it| !it.is_empty()).collect();
+        assert_mentions(head.concat(), &["405"]);
+    };
+    let mut known = TcpStream::connect(&address).unwrap();
+    ask(&mut known);
+    let mut stranger = TcpStream::connect(&address).unwrap();
+    stranger.write_all(b"GET /mcp HTTP/1.1\r\nhost: ").unwrap();
+    stranger.set_read_timeout(Some(DEADLINE)).unwrap();
+    assert_eq!(stranger.read(&mut [0]).unwrap(), 0);
+    ask(&mut known);
+}
+
+#[test]
+fn a_server_s_name_in_a_path_is_decoded() {
+    let daemon = Daemon::with_servers(json!({ "my files": fixture(&["--tools=echo"]) }));
+    assert_eq!(daemon.connect_http("/mcp/my%20files").open().tools(), ["echo"]);
+    assert_eq!(daemon.connect_http("/mcp/").open().tools().len(), 1);
+    for path in ["/mcpx", "/mcp/my%20files/more"] {
+        assert_says(&refusal(daemon.request("POST", path).send(), 404), "no such route");
+    }
 }

@@ -289,3 +289,17 @@ fn a_question_during_a_subscription_is_not_put_to_another_clients_call() {
     daemon.write("go", "");
     caller.reply(&open);
 }
+
+#[test]
+fn an_http_editor_that_vanishes_during_a_question_gives_up_the_turn() {
+    let daemon = Daemon::with_servers(json!({ "fix": fixture_with(&[], json!({ "timeout": "90s" })) }));
+    // It holds no standing stream, whose breaking would give it away.
+    let mut gone = daemon.connect_http("/mcp").raw();
+    let (capabilities, info) = (json!({ "elicitation": {} }), json!({ "name": "gone", "version": "1" }));
+    let hello = json!({ "protocolVersion": "2025-11-25", "capabilities": capabilities, "clientInfo": info });
+    gone.result("initialize", hello);
+    gone.begin_call("fix__elicit", json!({}));
+    gone.message("elicitation/create");
+    drop(gone);
+    assert_eq!(daemon.editor().text("fix__echo", json!({ "text": "my turn" })), "my turn");
+}

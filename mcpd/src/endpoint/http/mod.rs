@@ -10,14 +10,13 @@ use std::{
 };
 
 use axum::{
-    Router,
-    extract::{FromRequestParts, Path, Query, Request as HttpRequest, State},
-    http::{HeaderMap, Method, StatusCode, header, request::Parts},
+    extract::{Query, Request as HttpRequest},
+    http::{HeaderMap, Method, StatusCode, Uri, header, request::Parts},
     response::{IntoResponse, Response as HttpResponse},
-    routing::any,
 };
 use futures_util::FutureExt;
 use mcpd_proto::attach::{Discovery, Names};
+use percent_encoding::percent_decode_str;
 use reply::{Refusal, Reply};
 use serde::Deserialize;
 use sessions::{Session, Sessions};
@@ -27,7 +26,7 @@ use super::{
     stateless::{self, Suspended},
 };
 use crate::{
-    http::read_body,
+    http::{self, read_body},
     observe::trace::Tap,
     pool::{Client, Lens, Pool},
     protocol::{Incoming, Message, Request, Response, headers, translate::Peer},
@@ -35,43 +34,28 @@ use crate::{
     wire::{Backlog, Framing, Outbox},
 };
 
-struct Endpoint {
+pub struct Endpoint {
     pool: Arc<Pool>,
     sessions: Sessions,
     suspended: Arc<Suspended>,
 }
 
-pub fn router(pool: Arc<Pool>) -> Router {
-    let endpoint = Arc::new(Endpoint { pool, sessions: Sessions::default(), suspended: Arc::default() });
-    Router::new()
-        .route("/mcp", any(serve))
-        .route("/mcp/", any(serve))
-        .route("/mcp/{server}", any(serve))
-        .with_state(endpoint)
+impl http::Endpoint for Endpoint {
+    fn owns(path: &str) -> bool {
+        server_in(path).is_some()
+    }
+
+    async fn answer(&self, request: HttpRequest, grant: Grant) -> HttpResponse {
+        self.serve(request, grant).await.unwrap_or_else(IntoResponse::into_response)
+    }
 }
 
-async fn serve(State(endpoint): State<Arc<Endpoint>>, request: HttpRequest) -> HttpResponse {
-    let (mut parts, body) = request.into_parts();
-    let answer = async {
-        let target = Target::of(&mut parts).await?;
-        let has_session = || parts.headers.contains_key(headers::SESSION);
-        match parts.method {
-            Method::POST => {
-                checks::content_type(&parts.headers)?;
-                let body = read_body(body, endpoint.limit())
-                    .await
-                    .map_err(|error| Refusal::new(error.status, error.message))?;
-                endpoint.post(target, &parts.headers, body.into()).await
-            }
-            Method::GET if has_session() => Ok(endpoint.sessions.find(&parts.headers, &target)?.listen()),
-            Method::DELETE if has_session() => {
-                endpoint.sessions.find(&parts.headers, &target)?.end();
-                Ok(StatusCode::OK.into_response())
-            }
-            _ => Ok((StatusCode::METHOD_NOT_ALLOWED, [(header::ALLOW, "POST")]).into_response()),
-        }
-    };
-    answer.await.unwrap_or_else(IntoResponse::into_response)
+/// The server that one of our paths names, still percent-encoded; empty for the pool.
+fn server_in(path: &str) -> Option<&str> {
+    match path.strip_prefix("/mcp")? {
+        "" => Some(""),
+        rest => rest.strip_prefix('/').filter(|server| !server.contains('/')),
+    }
 }
 
 /// What a request's URL and token ask for.
@@ -81,7 +65,7 @@ struct Target {
     workspace: Option<PathBuf>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Choices {
     workspace: Option<PathBuf>,
     profile: Option<String>,
@@ -91,26 +75,45 @@ struct Choices {
 }
 
 impl Target {
-    async fn of(parts: &mut Parts) -> Result<Self, Refusal> {
-        let malformed = |cause: String| Refusal::new(StatusCode::BAD_REQUEST, cause);
+    fn of(uri: &Uri, grant: &Grant) -> Result<Self, Refusal> {
+        let choices = uri.query().map(|_| Query::<Choices>::try_from_uri(uri)).transpose();
         let Query(choices) =
-            Query::<Choices>::try_from_uri(&parts.uri).map_err(|error| malformed(error.body_text()))?;
-        let server = Option::<Path<String>>::from_request_parts(parts, &())
-            .await
-            .map_err(|error| malformed(error.body_text()))?;
-        let grant = parts
-            .extensions
-            .get::<Grant>()
-            .ok_or_else(|| Refusal::new(StatusCode::UNAUTHORIZED, "no token was checked"))?;
+            choices.map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error.body_text()))?.unwrap_or_default();
+        let server = server_in(uri.path()).filter(|server| !server.is_empty());
+        let server = server.map(|server| percent_decode_str(server).decode_utf8_lossy().into_owned());
         let profile =
             grant.profile_for(choices.profile.as_deref()).map_err(|why| Refusal::new(StatusCode::FORBIDDEN, why))?;
-        let (server, Choices { workspace, discovery, names, .. }) = (server.map(|Path(name)| name), choices);
+        let Choices { workspace, discovery, names, .. } = choices;
         let lens = Lens { is_direct: server.is_some(), server, profile, except: Vec::new(), discovery, names };
         Ok(Self { lens, workspace })
     }
 }
 
 impl Endpoint {
+    pub fn new(pool: Arc<Pool>) -> Self {
+        Self { pool, sessions: Sessions::default(), suspended: Arc::default() }
+    }
+
+    async fn serve(&self, request: HttpRequest, grant: Grant) -> Result<HttpResponse, Refusal> {
+        let (Parts { method, uri, headers, .. }, body) = request.into_parts();
+        let target = Target::of(&uri, &grant)?;
+        let has_session = || headers.contains_key(headers::SESSION);
+        match method {
+            Method::POST => {
+                checks::content_type(&headers)?;
+                let body =
+                    read_body(body, self.limit()).await.map_err(|error| Refusal::new(error.status, error.message))?;
+                self.post(target, &headers, body.into()).await
+            }
+            Method::GET if has_session() => Ok(self.sessions.find(&headers, &target)?.listen()),
+            Method::DELETE if has_session() => {
+                self.sessions.find(&headers, &target)?.end();
+                Ok(StatusCode::OK.into_response())
+            }
+            _ => Ok((StatusCode::METHOD_NOT_ALLOWED, [(header::ALLOW, "POST")]).into_response()),
+        }
+    }
+
     fn limit(&self) -> usize {
         self.pool.services.max_message_bytes.load(Ordering::Relaxed)
     }
@@ -125,10 +128,12 @@ impl Endpoint {
         let (session, is_new) = match incoming {
             Incoming::One(Ok(Message::Request(request))) if checks::is_stateless(headers, &request) => {
                 let id = request.id.clone();
-                return self.stateless(&target, headers, request, &body).await.map_err(|refusal| refusal.of(id));
+                return Box::pin(self.stateless(&target, headers, request, &body))
+                    .await
+                    .map_err(|refusal| refusal.of(id));
             }
             Incoming::One(Ok(Message::Request(ref request))) if &*request.method == "initialize" => {
-                (self.sessions.open(self.client(&target).await?, target, self.limit()), true)
+                (self.sessions.open(Box::pin(self.client(&target)).await?, target, self.limit()), true)
             }
             Incoming::One(Err(invalid)) => return Err(Refusal(StatusCode::BAD_REQUEST, invalid.into_response())),
             // Without a session there is nothing for a notification to be about.
@@ -174,7 +179,7 @@ impl Endpoint {
 
 /// A lost connection doesn't cancel a request of a session, so its work is a task of its own.
 async fn in_session(session: &Arc<Session>, headers: &HeaderMap, incoming: Incoming) -> HttpResponse {
-    let (presence, backlog) = (session.editor.client.present(), session.backlog.clone());
+    let (visit, backlog) = (session.visit(), session.backlog.clone());
     let outbox = Outbox::new(Framing::ServerSentEvents, backlog.clone(), session.editor.tap.clone());
     let done = |text| Reply { status: StatusCode::OK, text };
     let work = match incoming {
@@ -189,6 +194,10 @@ async fn in_session(session: &Arc<Session>, headers: &HeaderMap, incoming: Incom
     };
     let Some(work) = work else { return StatusCode::ACCEPTED.into_response() };
     // It is the open connection that shows the client to be there, not a call that it left behind.
-    let work = async move { (work.await.ok()?, presence).0 };
+    let work = async move {
+        let reply = work.await.ok()?;
+        visit.finish();
+        reply
+    };
     reply::respond(work.boxed(), outbox, headers).await
 }

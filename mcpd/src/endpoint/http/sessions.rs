@@ -1,7 +1,10 @@
 //! The sessions of HTTP clients that opened with `initialize`.
 
 use std::{
-    sync::{Arc, OnceLock, Weak},
+    sync::{
+        Arc, OnceLock, Weak,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -11,7 +14,7 @@ use axum::{
 };
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::{sync::Notify, time::timeout};
 
 use super::{
     Target,
@@ -27,9 +30,9 @@ use crate::{
 
 /// Past this many, the session that has been away longest is ended.
 const MAX_SESSIONS: usize = 1024;
-/// Clients often vanish without a DELETE. One that lost its stream and has not been heard of for this long is gone;
+/// Clients often vanish without a DELETE. One that lost its stream, or left a question open, is gone after this long;
 const ABANDONED_AFTER: Duration = Duration::from_secs(30);
-/// of one that never held a stream, only a long silence says so.
+/// of any other, only a long silence says so.
 const EXPIRES_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 type Table = Mutex<HashMap<String, Arc<Session>>>;
@@ -43,6 +46,10 @@ pub(super) struct Session {
     pub backlog: Arc<Backlog>,
     target: Target,
     table: Weak<Table>,
+    /// Whether the last that was seen of the client is its standing stream breaking.
+    has_lost_stream: AtomicBool,
+    /// Signalled when it may have less time left than `expire` thinks.
+    broke_off: Arc<Notify>,
     expiry: OnceLock<OwnedTask>,
 }
 
@@ -59,9 +66,11 @@ impl Sessions {
             backlog: Backlog::new(max_message_bytes),
             target,
             table: Arc::downgrade(&self.0),
+            has_lost_stream: AtomicBool::new(false),
+            broke_off: Arc::default(),
             expiry: OnceLock::new(),
         });
-        session.expiry.get_or_init(|| OwnedTask::spawn(expire(Arc::downgrade(&session))));
+        session.expiry.get_or_init(|| OwnedTask::spawn(expire(Arc::downgrade(&session), session.broke_off.clone())));
         self.0.lock().insert(session.id.clone(), session.clone());
         session
     }
@@ -88,8 +97,19 @@ impl Session {
     pub fn listen(self: &Arc<Self>) -> HttpResponse {
         let outbox = Outbox::new(Framing::ServerSentEvents, self.backlog.clone(), self.editor.tap.clone());
         self.replace_stream(Arc::downgrade(&outbox));
-        let listening = Listening(Arc::downgrade(self), Some(self.editor.client.present()));
-        reply::standing(Box::pin(async move { (std::future::pending().await, listening).0 }), outbox)
+        let mut visit = self.visit();
+        visit.standing = Some(Arc::downgrade(&outbox));
+        reply::standing(Box::pin(async move { (std::future::pending().await, visit).0 }), outbox)
+    }
+
+    pub fn visit(self: &Arc<Self>) -> Visit {
+        self.has_lost_stream.store(false, Ordering::Relaxed);
+        Visit { session: Arc::downgrade(self), standing: None, _presence: self.editor.client.present() }
+    }
+
+    /// An open question stops its call's clock, and may hold the turn on a server that others are waiting for.
+    fn seems_abandoned(&self) -> bool {
+        self.has_lost_stream.load(Ordering::Relaxed) || self.editor.dialogue.awaits_answer()
     }
 
     fn replace_stream(&self, outbox: Weak<Outbox>) {
@@ -97,26 +117,41 @@ impl Session {
     }
 }
 
-/// Lives as long as a session's stream does.
-struct Listening(Weak<Session>, Option<Presence>);
+/// Lives as long as one of a session's requests is open.
+pub(super) struct Visit {
+    session: Weak<Session>,
+    /// Its outbox, if it is the standing stream.
+    standing: Option<Weak<Outbox>>,
+    _presence: Presence,
+}
 
-impl Drop for Listening {
-    fn drop(&mut self) {
-        self.1.take();
-        let (session, lost) = (self.0.clone(), Instant::now());
-        tokio::spawn(async move {
-            sleep(ABANDONED_AFTER).await;
-            let silence = lost.elapsed();
-            session.upgrade().filter(|session| session.editor.client.away_for() >= silence).inspect(|it| it.end());
-        });
+impl Visit {
+    /// The client has stayed for its answer.
+    pub fn finish(self) {
+        self.session.upgrade().inspect(|session| session.has_lost_stream.store(false, Ordering::Relaxed));
     }
 }
 
-async fn expire(session: Weak<Session>) {
-    while let Some(away) = session.upgrade().map(|session| session.editor.client.away_for()) {
-        match EXPIRES_AFTER.checked_sub(away) {
-            Some(remaining) => sleep(remaining).await,
-            None => return drop(session.upgrade().inspect(|session| session.end())),
+impl Drop for Visit {
+    fn drop(&mut self) {
+        let Some(session) = self.session.upgrade() else { return };
+        // A stream that another has replaced is no loss.
+        if self.standing.as_ref().is_some_and(|own| own.ptr_eq(&session.editor.dialogue.standing.lock())) {
+            session.has_lost_stream.store(true, Ordering::Relaxed);
+        }
+        if session.seems_abandoned() {
+            session.broke_off.notify_one();
         }
     }
+}
+
+async fn expire(session: Weak<Session>, broke_off: Arc<Notify>) {
+    let time_left = |session: Arc<Session>| {
+        let allowance = if session.seems_abandoned() { ABANDONED_AFTER } else { EXPIRES_AFTER };
+        allowance.checked_sub(session.editor.client.away_for())
+    };
+    while let Some(left) = session.upgrade().and_then(time_left) {
+        let _ = timeout(left, broke_off.notified()).await;
+    }
+    session.upgrade().inspect(|session| session.end());
 }

@@ -1,0 +1,99 @@
+//! One TCP connection: its TLS, and each request's way through the guard to its route.
+
+use std::{
+    convert::Infallible,
+    future::pending,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use axum::{
+    Router,
+    body::Body,
+    extract::Request,
+    http::StatusCode,
+    response::{IntoResponse, Response},
+    routing::get,
+};
+use futures_util::FutureExt;
+use hyper::{server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use tokio::{net::TcpStream, time::sleep};
+use tokio_util::either::Either;
+use tower::ServiceExt;
+
+use super::{
+    ApiError,
+    guard::{Guard, HEALTH_PATH},
+};
+use crate::secrets::tokens::Grant;
+
+/// How long a connection may stay open without having shown a token.
+const STRANGER_TIME: Duration = Duration::from_secs(30);
+
+/// Routes that are called often enough for a router's cost to show, and so are tried before it.
+pub trait Endpoint: Send + Sync + 'static {
+    fn owns(path: &str) -> bool;
+
+    fn answer(&self, request: Request, grant: Grant) -> impl Future<Output = Response> + Send;
+}
+
+pub(super) struct Site<E> {
+    guard: Guard,
+    endpoint: E,
+    router: Router,
+}
+
+impl<E: Endpoint> Site<E> {
+    pub fn new(guard: Guard, endpoint: E, router: Router) -> Arc<Self> {
+        let router = router
+            .route(HEALTH_PATH, get(super::health))
+            .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "no such route; /openapi.json lists them"))
+            // Builds each route once, not for every request.
+            .with_state(());
+        Arc::new(Self { guard, endpoint, router })
+    }
+
+    pub async fn converse(self: Arc<Self>, stream: TcpStream) {
+        let is_known = AtomicBool::new(false);
+        let conversation = async {
+            // Without this, the second event of a stream waits for the peer's delayed acknowledgement.
+            stream.set_nodelay(true)?;
+            let stream = match &self.guard.identity {
+                Some(identity) => Either::Right(Box::new(identity.accept(stream).await?)),
+                None => Either::Left(stream),
+            };
+            let service = service_fn(|request| self.answer(request.map(Body::new), &is_known).map(Ok::<_, Infallible>));
+            anyhow::Ok(http1::Builder::new().serve_connection(TokioIo::new(stream), service).await?)
+        };
+        let stayed_a_stranger = async {
+            sleep(STRANGER_TIME).await;
+            if is_known.load(Ordering::Relaxed) {
+                pending().await
+            }
+        };
+        tokio::select! {
+            biased;
+            ended = conversation => drop(ended.inspect_err(|error| tracing::debug!("a connection failed: {error}"))),
+            () = stayed_a_stranger => {}
+        }
+    }
+
+    async fn answer(&self, mut request: Request, is_known: &AtomicBool) -> Response {
+        match self.guard.admit(&request) {
+            Err(refusal) => return refusal.into_response(),
+            Ok(None) => {}
+            Ok(Some(grant)) => {
+                is_known.store(true, Ordering::Relaxed);
+                if E::owns(request.uri().path()) {
+                    return self.endpoint.answer(request, grant).await;
+                }
+                request.extensions_mut().insert(grant);
+            }
+        }
+        Box::pin(self.router.clone().oneshot(request)).await.into_response()
+    }
+}
