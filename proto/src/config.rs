@@ -1,6 +1,10 @@
 //! What `mcpctl`, which has no config reader of its own, knows of the format, and what `mcpd config …` prints for it.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    env, io,
+    path::{self, Path, PathBuf},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +16,19 @@ pub const LARGEST_FILE: u64 = 16 << 20;
 pub const SERVER_KEYS: &[&str] = &["mcpServers", "servers", "mcp_servers", "context_servers", "mcp"];
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 pub const DEFAULT_STARTUP_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// The main file that the environment names.
+pub fn named_by_variable() -> Option<PathBuf> {
+    ["MCPD_CONFIG", "OMLX_MCP_CONFIG"].into_iter().filter_map(env::var_os).find(|path| !path.is_empty()).map(Into::into)
+}
+
+/// The main file of a daemon that doesn't use the default one. Only a person's own start looks for `./mcp.json`.
+pub fn chosen_main_file(explicit: Option<PathBuf>, by_hand: bool, home: &Path) -> Option<io::Result<PathBuf>> {
+    let nearby = || Some(PathBuf::from("mcp.json")).filter(|file| by_hand && file.exists());
+    let file = explicit.or_else(named_by_variable).or_else(nearby)?;
+    // A unit file or `--config=~/…` leaves the tilde to us.
+    Some(path::absolute(file.strip_prefix("~").map_or(file.clone(), |rest| home.join(rest))))
+}
 
 /// The one wording of `max_message_size`, on every transport.
 pub fn too_large(limit: usize) -> String {

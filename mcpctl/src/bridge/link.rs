@@ -40,6 +40,9 @@ const MAX_REVIVALS: u8 = 3;
 /// How many daemons in a row a line is offered to.
 const MAX_OFFERS: usize = 3;
 
+const CLOSED: &str = "stdin was closed and no answer came in time, so the outcome is unknown; keep stdin open until the \
+                      answer has come";
+
 /// Locks are taken in the order of the fields.
 pub struct Link {
     /// Held across each write to the daemon, and across a whole reconnection.
@@ -241,10 +244,11 @@ impl Link {
         }
         drop(ended);
         let lost = daemon.generation;
-        self.update(Session::lost);
         if daemon.closing {
-            self.update(|session, to_editor| session.give_up("mcpd stopped before it answered", to_editor));
-        } else if lock(&self.session).is_waiting() {
+            self.update(|session, to_editor| session.give_up(CLOSED, to_editor));
+        }
+        self.update(Session::lost);
+        if lock(&self.session).is_waiting() {
             let _ = self.connect(&mut daemon, Start::IfNeeded);
         }
         drop(daemon);

@@ -22,7 +22,7 @@ use serde::Serialize;
 use super::{
     Entry, Loader,
     launch::variable_names,
-    layers::{named_by_variable, switch, user_sources},
+    layers::{switch, user_sources},
     loops, problem,
     read::{self, Layer, Source, read_file},
     template::Template,
@@ -110,7 +110,7 @@ fn fault(entry: &Entry) -> Option<Problem> {
 /// With no daemon to ask, the file that the next one will be started with.
 fn likely_sources(paths: &Paths, main: Option<PathBuf>) -> anyhow::Result<Vec<Source>> {
     let recorded = || Record::read(&paths.home).ok()??.launch?.config.filter(|file| file.exists());
-    user_sources(paths, main.or_else(named_by_variable).or_else(recorded), false)
+    user_sources(paths, main.or_else(mcpd_proto::config::named_by_variable).or_else(recorded), false)
 }
 
 fn report(paths: &Paths, main: Option<PathBuf>, workspace: Option<&Path>) -> anyhow::Result<Report> {

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    env,
     net::SocketAddr,
     path::{Path, PathBuf},
     sync::Arc,
@@ -10,6 +9,7 @@ use std::{
 
 use anyhow::Context;
 use mcpd_proto::{
+    config::chosen_main_file,
     paths::Paths,
     suggest::did_you_mean,
     v1::{Problem, Severity},
@@ -260,20 +260,11 @@ impl Loader {
 /// The user's files, lowest first.
 pub(super) fn user_sources(paths: &Paths, explicit: Option<PathBuf>, by_hand: bool) -> anyhow::Result<Vec<Source>> {
     let default = paths.config_home.join("mcpd/mcp.json");
-    let main = explicit
-        .or_else(named_by_variable)
-        .or_else(|| Some(PathBuf::from("mcp.json")).filter(|path| by_hand && path.exists()))
-        .unwrap_or_else(|| default.clone());
-    // A unit file or `--config=~/…` leaves the tilde to us.
-    let main = main.strip_prefix("~").map_or(main.clone(), |rest| paths.home.join(rest));
-    let main = std::path::absolute(&main).with_context(|| format!("can't locate {}", main.display()))?;
+    let main = chosen_main_file(explicit, by_hand, &paths.home).unwrap_or_else(|| Ok(default.clone()));
+    let main = main.context("can't locate the config file")?;
     let beneath = [".omp/agent/mcp.json", ".config/omlx/mcp.json"].map(|name| paths.home.join(name));
     let is_default = main == default;
     Ok(beneath.into_iter().filter(|_| is_default).chain([main]).map(Source::user).collect())
-}
-
-pub(super) fn named_by_variable() -> Option<PathBuf> {
-    ["MCPD_CONFIG", "OMLX_MCP_CONFIG"].into_iter().filter_map(env::var_os).find(|path| !path.is_empty()).map(Into::into)
 }
 
 pub(super) fn switch(servers: &mut BTreeMap<String, Entry>, names: &BTreeSet<String>, enabled: bool) {

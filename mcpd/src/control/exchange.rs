@@ -16,7 +16,7 @@ use tonic::{Status, Streaming};
 use super::{Control, Stream};
 use crate::{
     pool::Client,
-    protocol::{Json, Notification, Object, Outcome, ROUTING_KEYS, RpcError, Text, translate::Peer},
+    protocol::{Json, Notification, Object, Outcome, RpcError, Text, refuse_repeats, translate::Peer},
     supervisor::{Channel, Requester},
 };
 
@@ -101,9 +101,7 @@ pub(super) async fn begin(
     };
     let client = control.client(start.selection).await?;
     let params = object(start.params_json, "params_json")?.to_object().unwrap_or_default();
-    if let Some(key) = ROUTING_KEYS.into_iter().find(|key| params.repeats(key)) {
-        return Err(Status::invalid_argument(format!("{key:?} is repeated in params_json")));
-    }
+    refuse_repeats(&params).map_err(|error| Status::invalid_argument(error.message()))?;
     let peer = Peer { capabilities: object(start.capabilities_json, "capabilities_json")?, ..Peer::SILENT };
     let (events, received) = mpsc::channel(BACKLOG);
     let caller = Arc::new(Caller { peer, events: Some(events.clone()), questions: Mutex::default() });

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::malformed;
-use crate::{http::ApiError, secrets::tokens::Grant};
+use crate::{http::ApiError, observe::redact::quoted, secrets::tokens::Grant};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -50,7 +50,7 @@ impl<S: Sync> FromRequestParts<S> for Caller {
         let profile = grant.profile_for(scope.profile.as_deref()).map_err(forbidden)?;
         let workspace = scope.workspace.unwrap_or_default();
         if !workspace.is_empty() && Path::new(&workspace).is_relative() {
-            return Err(malformed(format!("`?workspace=` must be an absolute path, not {workspace:.200?}")));
+            return Err(malformed(format!("`?workspace=` must be an absolute path, not {}", quoted(&workspace))));
         }
         Ok(Self { workspace, profile: profile.unwrap_or_default() })
     }

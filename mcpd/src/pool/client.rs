@@ -51,16 +51,10 @@ pub(super) struct State {
 /// The instance of a server that a client last used.
 pub(super) struct Used {
     pub instance: Arc<Instance>,
-    /// The instance's roots at the time. Another client's call may since have bound it to that client's.
+    /// The instance's roots at the time.
     roots: Roots,
     /// Held while the client is present.
     lease: Option<Lease>,
-}
-
-impl Used {
-    fn is_still_its_own(&self) -> bool {
-        self.instance.place.client.is_some() || self.instance.has_roots(&self.roots)
-    }
 }
 
 impl Pool {
@@ -149,7 +143,7 @@ impl Client {
     pub fn roots_changed(&self) {
         let mut state = self.state.lock();
         (state.roots, state.roots_epoch) = (None, state.roots_epoch + 1);
-        state.used.retain(|_, used| used.instance.place.client.is_some() || used.roots.is_empty());
+        state.used.retain(|_, used| used.instance.place.client.is_some() || !used.instance.is_private());
         self.pool.services.offers_changed();
     }
 
@@ -175,21 +169,26 @@ impl Client {
     /// The instance of this server that it last used, if that is still the one for it.
     pub(super) fn own_instance(&self, server: &Server) -> Option<Arc<Instance>> {
         let state = self.state.lock();
-        let used = state.used.get(server.name()).filter(|used| used.is_still_its_own())?;
+        let used = state.used.get(server.name()).filter(|used| used.instance.still_serves(self.id, &used.roots))?;
         Arc::ptr_eq(&used.instance.definition, &server.definition).then(|| used.instance.clone())
+    }
+
+    /// Whether it has since used another instance of the same server.
+    pub(super) fn has_left(&self, instance: &Arc<Instance>) -> bool {
+        self.state.lock().used.get(&instance.definition.name).is_some_and(|used| !Arc::ptr_eq(&used.instance, instance))
     }
 
     /// Keeps the instance awake for as long as this client is present.
     pub(super) fn uses(&self, instance: &Arc<Instance>) {
         let mut state = self.state.lock();
-        let is_known = |used: &Used| Arc::ptr_eq(&used.instance, instance) && used.is_still_its_own();
+        let is_known = |used: &Used| Arc::ptr_eq(&used.instance, instance) && instance.has_roots(&used.roots);
         if state.used.get(&instance.definition.name).is_some_and(is_known) {
             return;
         }
         let lease = (state.connections > 0).then(|| instance.lease());
         let used = Used { instance: instance.clone(), roots: instance.roots(), lease };
         let replaced = state.used.insert(instance.definition.name.clone(), used).map(|old| old.instance);
-        replaced.filter(|old| old.place.client.is_some()).inspect(|old| old.abandon());
+        replaced.filter(|old| old.place.client.is_some() && !Arc::ptr_eq(old, instance)).inspect(|old| old.abandon());
         if instance.is_private() {
             state.view = None;
         }

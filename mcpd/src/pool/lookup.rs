@@ -12,6 +12,7 @@ use super::{
     view::View,
 };
 use crate::{
+    observe::redact::quoted,
     protocol::{Kind, RpcError},
     supervisor::{Failure, Requester},
 };
@@ -40,7 +41,8 @@ impl View {
             rows => {
                 let names: Vec<_> = rows.iter().map(|row| &*row.shown).collect();
                 Err(RpcError::invalid_params(format!(
-                    "The name {name:.200?} is ambiguous; use one of: {}",
+                    "The name {} is ambiguous; use one of: {}",
+                    quoted(name),
                     names.join(", ")
                 )))
             }
@@ -62,8 +64,8 @@ impl View {
             table.rows.iter().find(|row| &*row.key == own).map(|row| &*row.shown)
         };
         match nearest(name, table.rows.iter().map(|row| &*row.shown)).or_else(by_own_name) {
-            Some(near) => format!("Unknown {noun} {name:.200?}; did you mean {near:?}?"),
-            None => format!("Unknown {noun} {name:.200?}; `mcpctl {noun}s` lists them"),
+            Some(near) => format!("Unknown {noun} {}; did you mean {near:?}?", quoted(name)),
+            None => format!("Unknown {noun} {}; `mcpctl {noun}s` lists them", quoted(name)),
         }
     }
 }
@@ -97,7 +99,8 @@ impl Client {
         let is_starting =
             |server: &Server| self.running_instance(server).is_some_and(|it| it.state() == v1::State::Starting);
         let may_have_it = |source: &&Source| {
-            source.is_unknown(kind) || (is_starting(&source.server) && view.resolve(kind, name).is_err())
+            source.is_unknown(kind)
+                || ((source.is_borrowed || is_starting(&source.server)) && view.resolve(kind, name).is_err())
         };
         let started = match owner.filter(may_have_it) {
             Some(source) => self.route(&source.server, requester, Purpose::Call).await.map(drop),

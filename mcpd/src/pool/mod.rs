@@ -43,7 +43,7 @@ pub use workspaces::Workspace;
 
 use crate::{
     config::{Config, Loader, Resolver},
-    observe::{activity::Activity, log, metrics::Metrics},
+    observe::{activity::Activity, log, metrics::Metrics, redact::quoted},
     secrets::Vault,
     supervisor::{CatalogFiles, ClientId, Instance, Services},
 };
@@ -139,7 +139,7 @@ impl Pool {
                     .filter(|hint| !hint.is_empty())
                     .or(untrusted)
                     .unwrap_or("; `mcpctl status` lists them".into());
-                NotFound(format!("there is no server named {name:.200?}{hint}"))
+                NotFound(format!("there is no server named {}{hint}", quoted(name)))
             },
         )
     }
@@ -150,6 +150,6 @@ impl Pool {
             return Ok(());
         }
         let hint = did_you_mean(name, config.profiles.keys().map(String::as_str));
-        Err(NotFound(format!("there is no profile named {name:.200?} in {}{hint}", config.main_file.display())))
+        Err(NotFound(format!("there is no profile named {} in {}{hint}", quoted(name), config.main_file.display())))
     }
 }

@@ -82,7 +82,7 @@ impl Pool {
 }
 
 impl State {
-    fn see_off(&mut self, instances: Vec<Arc<Instance>>) {
+    pub(super) fn see_off(&mut self, instances: Vec<Arc<Instance>>) {
         self.leaving.retain(|instance| !instance.has_stopped());
         self.leaving.extend(instances);
     }

@@ -41,19 +41,18 @@ fn fits(template: &str, uri: &str) -> bool {
 impl Client {
     /// The servers that a URI may belong to, by the strongest evidence there is.
     fn holders(&self, view: &View, uri: &str) -> Vec<Arc<Server>> {
-        let with_item = |kind, test: &dyn Fn(&str) -> bool| -> Vec<_> {
-            let has = |source: &&Source| source.offer.iter().flat_map(|it| it.items(kind)).any(|item| test(&item.key));
-            view.sources.iter().filter(has).map(|source| source.server.clone()).collect()
-        };
-        let listed = with_item(Kind::Resources, &|listed| listed == uri);
+        let listed = view.table(Kind::Resources).holders(uri);
         if !listed.is_empty() {
-            return listed;
+            return listed.iter().map(|&source| view.sources[source].server.clone()).collect();
         }
         let linked = self.pool.links.0.lock().get(&(self.workspace_path(), uri.to_owned())).cloned();
-        match linked.and_then(|server| view.source(&server)) {
-            Some(source) => vec![source.server.clone()],
-            None => with_item(Kind::Templates, &|template| fits(template, uri)),
+        if let Some(source) = linked.and_then(|server| view.source(&server)) {
+            return vec![source.server.clone()];
         }
+        let has_template = |source: &&Source| {
+            source.offer.iter().flat_map(|it| it.items(Kind::Templates)).any(|it| fits(&it.key, uri))
+        };
+        view.sources.iter().filter(has_template).map(|source| source.server.clone()).collect()
     }
 
     /// The server and its own URI, for a URI or a template as the client knows it.

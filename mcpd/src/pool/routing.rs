@@ -96,7 +96,9 @@ impl Client {
                         server.definition.says("needs the client's roots, and it did not answer roots/list"),
                     ));
                 }
-                _ => {}
+                // What it last said is a better guess than that it has none.
+                None => roots = self.own_instance(server).map(|instance| instance.roots()),
+                Some(_) => {}
             }
         }
         let workspace = self.workspace_path().filter(|_| is_local);

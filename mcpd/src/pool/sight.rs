@@ -29,13 +29,18 @@ pub(super) struct Source {
     pub offer: Option<Arc<Offer>>,
     /// The offer is that of the definition which this one replaced.
     pub is_inherited: bool,
+    /// The offer is from another workspace, as the server has yet to run in this one.
+    pub is_borrowed: bool,
 }
 
 impl Source {
     /// Whether it may have items of this kind that we don't know of.
     pub fn is_unknown(&self, kind: Kind) -> bool {
-        self.is_inherited
-            || self.offer.as_ref().is_none_or(|offer| offer.list(kind).is_none() && offer.declares(kind.capability()))
+        let lacks_it = |offer: &Arc<Offer>| match offer.list(kind) {
+            Some(list) => kind == Kind::Tools && list.has_failed(),
+            None => kind == Kind::Tools || offer.declares(kind.capability()),
+        };
+        self.is_inherited || self.offer.as_ref().is_none_or(lacks_it)
     }
 }
 
@@ -43,7 +48,7 @@ impl PartialEq for Source {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.server, &other.server)
             && Arc::ptr_eq(&self.entry, &other.entry)
-            && self.is_inherited == other.is_inherited
+            && (self.is_inherited, self.is_borrowed) == (other.is_inherited, other.is_borrowed)
             && self.offer.as_ref().map(Arc::as_ptr) == other.offer.as_ref().map(Arc::as_ptr)
     }
 }

@@ -14,7 +14,10 @@ use super::{
     names::{self, Roster},
     sight::{Sight, Source},
 };
-use crate::protocol::{Item, Kind};
+use crate::{
+    observe::redact::quoted,
+    protocol::{Item, Kind},
+};
 
 pub(super) struct Row {
     /// The name or URI that the client sees.
@@ -36,6 +39,8 @@ pub(super) struct Table {
     /// The sources and own names of tools that their server's `allow` or `deny` hides.
     pub denied: Vec<(usize, Arc<str>)>,
     by_shown: HashMap<Arc<str>, usize>,
+    /// The sources that list each URI.
+    holders: HashMap<Arc<str>, Vec<usize>>,
     by_alias: OnceLock<HashMap<String, Vec<usize>>>,
 }
 
@@ -97,7 +102,7 @@ impl Table {
     fn vet(&mut self, kind: Kind, item: &Item, row: &Row, clashes: bool, taken: Option<&mut HashSet<String>>) -> bool {
         let repaired = item.repaired(kind);
         let noun = kind.noun();
-        let mut warn = |text: &str| self.warnings.push((row.source, format!("{noun} {:.200?}: {text}", row.key)));
+        let mut warn = |text: &str| self.warnings.push((row.source, format!("{noun} {}: {text}", quoted(&row.key))));
         if repaired.definition.is_none() {
             warn(&format!("withheld from the pool because {}", repaired.faults.join("; ")));
             return false;
@@ -124,9 +129,8 @@ impl Table {
             }
             Kind::Tools | Kind::Prompts => {}
             Kind::Resources | Kind::Templates => {
-                let mut holders = HashMap::<Arc<str>, usize>::default();
-                self.rows.iter().for_each(|row| *holders.entry(row.key.clone()).or_default() += 1);
-                for row in self.rows.iter_mut().filter(|row| holders[&row.key] > 1) {
+                self.rows.iter().for_each(|row| self.holders.entry(row.key.clone()).or_default().push(row.source));
+                for row in self.rows.iter_mut().filter(|row| self.holders[&row.key].len() > 1) {
                     row.shown = names::qualify(server(row), &row.key).into();
                 }
             }
@@ -135,6 +139,10 @@ impl Table {
 
     pub fn get(&self, shown: &str) -> Option<&Row> {
         self.by_shown.get(shown).map(|&index| &self.rows[index])
+    }
+
+    pub fn holders(&self, uri: &str) -> &[usize] {
+        self.holders.get(uri).map_or(&[], Vec::as_slice)
     }
 
     /// The rows that a name fits under any other spelling.

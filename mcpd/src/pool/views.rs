@@ -77,9 +77,12 @@ impl Client {
                 .as_ref()
                 .map(|it| &it.path)
                 .filter(|_| matches!(entry.scope, Scope::Workspace | Scope::Client));
-            let offer = own.and_then(|instance| instance.offer()).or_else(|| server.definition.catalog.offer(folder));
-            let inherited = offer.is_none().then(|| server.definition.catalog.inherited_offer(folder)).flatten();
-            Source { server, entry, is_inherited: inherited.is_some(), offer: offer.or(inherited) }
+            let catalog = &server.definition.catalog;
+            let own = own.and_then(|instance| instance.offer()).or_else(|| catalog.own_offer(folder));
+            let borrowed = own.is_none().then(|| catalog.own_offer(None)).flatten();
+            let (is_borrowed, offer) = (borrowed.is_some(), own.or(borrowed));
+            let inherited = offer.is_none().then(|| catalog.inherited_offer(folder)).flatten();
+            Source { server, entry, is_inherited: inherited.is_some(), is_borrowed, offer: offer.or(inherited) }
         };
         Sight {
             lens: lens.clone(),

@@ -116,7 +116,8 @@ impl Watch {
                 self.client.find_workspace(requester).await;
             }
             let stranded = |(uri, subscription): (&String, &Subscription)| {
-                (has_moved || subscription.is_stranded()).then(|| uri.clone())
+                (has_moved || subscription.is_stranded() || self.client.has_left(subscription.instance()))
+                    .then(|| uri.clone())
             };
             let uris: Vec<_> = self.subscriptions.lock().iter().filter_map(stranded).collect();
             for uri in uris {

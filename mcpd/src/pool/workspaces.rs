@@ -94,10 +94,13 @@ impl Pool {
                 && workspace.last_opened.lock().elapsed() > KEPT_UNUSED
                 && workspace.layer.lock().servers.values().all(|server| server.instances().iter().all(is_at_rest))
         };
-        for (path, workspace) in state.workspaces.extract_if(|_, workspace| is_unused(workspace)) {
+        let unused: Vec<_> = state.workspaces.extract_if(|_, workspace| is_unused(workspace)).collect();
+        for (path, workspace) in unused {
             loader.forget_project(&path);
             state.layer.servers.values().for_each(|server| server.definition.catalog.forget(&path));
-            state.leaving.extend(workspace.layer.lock().servers.values().flat_map(|server| server.retire(Order::Stop)));
+            state.see_off(
+                workspace.layer.lock().servers.values().flat_map(|server| server.retire(Order::Stop)).collect(),
+            );
             self.services.offers_changed();
         }
     }

@@ -56,6 +56,7 @@ impl Command {
         let (target, transport) = match self.url {
             Some(url) => {
                 let remote = Remote { url, headers: self.header.into_iter().collect(), oauth: OAuth::default() };
+                remote.remember_secrets();
                 (Target::Remote(remote), TransportKind::HttpOrSse)
             }
             None => {

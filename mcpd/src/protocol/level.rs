@@ -7,7 +7,6 @@ pub struct Level(usize);
 const NAMES: [&str; 8] = ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
 
 impl Level {
-    pub const DEBUG: Self = Self(0);
     pub const INFO: Self = Self(1);
 
     pub fn parse(name: &str) -> Option<Self> {

@@ -56,10 +56,19 @@ pub enum Incoming {
 }
 
 /// Members of `params` that decide where a request goes or whether it may.
-pub const ROUTING_KEYS: [&str; 5] = ["name", "uri", "ref", "taskId", "_meta"];
+const ROUTING_KEYS: [&str; 5] = ["name", "uri", "ref", "taskId", "_meta"];
+/// Programs that write text the Windows way begin their output with it.
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// Refuses parameters in which a server could read another destination than we do.
+pub fn refuse_repeats(params: &Object) -> Result<(), RpcError> {
+    let repeated = ROUTING_KEYS.into_iter().find(|key| params.repeats(key));
+    repeated.map_or(Ok(()), |key| Err(RpcError::invalid_params(format!("{key:?} is repeated in \"params\""))))
+}
 
 impl Incoming {
     pub fn parse(bytes: Bytes) -> Self {
+        let bytes = if bytes.starts_with(BYTE_ORDER_MARK) { bytes.slice(BYTE_ORDER_MARK.len()..) } else { bytes };
         let text = Text::try_from(bytes.clone())
             .map_err(|error| error.to_string())
             .and_then(|text| on_one_line(text).map_err(|error| error.to_string()));
@@ -184,9 +193,7 @@ impl<'a> Envelope<'a> {
             self.method.and_then(|name| name.to_text()).ok_or_else(|| invalid("\"method\" must be a string"))?;
         let params = self.params.unwrap_or(Some(Object::new()));
         let params = params.ok_or_else(|| refuse(RpcError::invalid_params("\"params\" must be an object")))?;
-        if let Some(key) = ROUTING_KEYS.into_iter().find(|key| params.repeats(key)) {
-            return Err(refuse(RpcError::invalid_params(format!("{key:?} is repeated in \"params\""))));
-        }
+        refuse_repeats(&params).map_err(refuse)?;
         match &id {
             Some(id) => Ok(Message::Request(Request { id: id.clone(), method, params })),
             None if has_id => Err(invalid("\"id\" must be a string or a number")),

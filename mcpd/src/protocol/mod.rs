@@ -16,7 +16,7 @@ pub mod translate;
 pub use error::{RpcError, code};
 pub use json::{Json, Object};
 pub use level::Level;
-pub use message::{Incoming, Invalid, Message, Notification, Outcome, ROUTING_KEYS, Request, Response};
+pub use message::{Incoming, Invalid, Message, Notification, Outcome, Request, Response, refuse_repeats};
 pub use offer::{Item, Kind, List, Offer};
 pub use repair::Repaired;
 pub use revision::Revision;

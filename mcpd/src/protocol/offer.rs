@@ -99,6 +99,13 @@ pub struct List {
     pub warnings: Vec<String>,
 }
 
+impl List {
+    /// Whether it is empty for a fault, which says nothing of what the server has.
+    pub fn has_failed(&self) -> bool {
+        self.items.is_empty() && !self.warnings.is_empty()
+    }
+}
+
 /// A tool, prompt, resource or template, as its server defined it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Item {

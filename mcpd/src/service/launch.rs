@@ -1,12 +1,9 @@
 //! How this daemon was launched, so that `mcpctl` can do the same again.
 
-use std::{
-    collections::BTreeMap,
-    env,
-    path::{self, Path, PathBuf},
-};
+use std::{collections::BTreeMap, env, path::Path};
 
 use mcpd_proto::{
+    config::{chosen_main_file, named_by_variable},
     paths,
     record::{Launch, ON_DEMAND, Origin, SETTINGS},
 };
@@ -28,22 +25,13 @@ pub fn describe(config: Option<&Path>) -> Option<Launch> {
     let setting = |name: &str| Some((name.to_owned(), env::var(name).ok().filter(|value| !value.is_empty())?));
     let mut env: BTreeMap<_, _> = SETTINGS.into_iter().chain(["PATH"]).filter_map(setting).collect();
 
-    let from_env = env.get("MCPD_CONFIG").or(env.get("OMLX_MCP_CONFIG")).map(PathBuf::from);
-    let mut config = config.map(Path::to_owned).or(from_env).and_then(|file| locate(&file));
-    // Only a person's own start looks for ./mcp.json, so name it for the starts that follow.
-    if config.is_none() && origin() == Origin::ByHand && Path::new("mcp.json").is_file() {
-        let file = path::absolute("mcp.json").ok()?;
+    let is_named = config.is_some() || named_by_variable().is_some();
+    let config = chosen_main_file(config.map(Path::to_owned), origin() == Origin::ByHand, &paths::home().ok()?);
+    let config = config.transpose().ok()?;
+    // The starts that follow won't look for ./mcp.json, so name it for them.
+    if let Some(file) = config.as_ref().filter(|_| !is_named) {
         env.insert("MCPD_CONFIG".to_owned(), file.to_str()?.to_owned());
-        config = Some(file);
     }
     let origin = env::var(ON_DEMAND).ok().and_then(|first| serde_json::from_str(&first).ok()).unwrap_or_else(origin);
     Some(Launch { origin, args, cwd: env::current_dir().ok()?, env, config })
-}
-
-/// The file that the config loader takes this path for. A unit file or `--config=~/…` leaves the tilde as it is.
-fn locate(file: &Path) -> Option<PathBuf> {
-    match file.strip_prefix("~") {
-        Ok(rest) => Some(paths::home().ok()?.join(rest)),
-        Err(_) => path::absolute(file).ok(),
-    }
 }

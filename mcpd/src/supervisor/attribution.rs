@@ -133,7 +133,7 @@ impl Listener for Instance {
         }
         match &*notification.method {
             "notifications/progress" => self.progress(notification),
-            "notifications/resources/updated" => self.topics.publish(notification),
+            "notifications/resources/updated" => self.announce_update(notification),
             "notifications/subscriptions/acknowledged" => self.topics.acknowledged(subscription),
             "notifications/elicitation/complete" => {
                 let channel = self.audience.lock().take_elicitation(params.get("elicitationId"));

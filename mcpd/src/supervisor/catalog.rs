@@ -6,6 +6,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    ffi::OsStr,
     fs::{self, File},
     io, mem,
     os::unix::ffi::OsStrExt,
@@ -22,7 +23,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     config::Entry,
     observe::redact,
-    protocol::{Kind, Offer},
+    protocol::{Item, Kind, Offer},
 };
 
 const FORMAT_VERSION: u32 = 1;
@@ -39,6 +40,8 @@ pub struct Habits {
     pub asks_for_roots_early: bool,
     /// It has put a question to a client without saying for which call.
     pub asks_clients: bool,
+    /// It has offered one workspace other tools than another.
+    pub has_local_tools: bool,
 }
 
 #[derive(Deserialize)]
@@ -117,10 +120,12 @@ impl Catalog {
 
     /// What the server offered in this workspace, or else what it offers anywhere.
     pub fn offer(&self, workspace: Option<&Arc<Path>>) -> Option<Arc<Offer>> {
-        workspace.and_then(|workspace| self.own_offer(workspace)).or_else(|| self.general.lock().offer.clone())
+        self.own_offer(workspace).or_else(|| self.own_offer(None))
     }
 
-    fn own_offer(&self, workspace: &Arc<Path>) -> Option<Arc<Offer>> {
+    /// What the server offered in this very workspace, or with none.
+    pub fn own_offer(&self, workspace: Option<&Arc<Path>>) -> Option<Arc<Offer>> {
+        let Some(workspace) = workspace else { return self.general.lock().offer.clone() };
         let load = || self.files.read(&self.files.path(&self.fingerprint, Some(workspace))).offer;
         self.workspaces.lock().entry(workspace.clone()).or_insert_with(load).clone()
     }
@@ -132,7 +137,7 @@ impl Catalog {
     /// Records an offer that anyone in that workspace may see. False if it is no news.
     pub(super) fn record(&self, workspace: Option<&Arc<Path>>, offer: &Arc<Offer>) -> bool {
         let record = match workspace {
-            Some(workspace) if self.own_offer(workspace).as_ref() != Some(offer) => {
+            Some(workspace) if self.own_offer(Some(workspace)).as_ref() != Some(offer) => {
                 self.workspaces.lock().insert(workspace.clone(), Some(offer.clone()));
                 Record { offer: Some(offer.clone()), ..Record::default() }
             }
@@ -147,18 +152,33 @@ impl Catalog {
         true
     }
 
+    /// Records the part of one project's offer that projects where the server has yet to run may be shown: tools and
+    /// instructions that are not about the project. `had_borrowed` says that this was such a project until now.
+    pub(super) fn lend(&self, offer: &Offer, folders: &[PathBuf], had_borrowed: bool) -> bool {
+        let tools = offer.list(Kind::Tools).filter(|tools| !tools.has_failed());
+        if let (Some(lent), Some(tools)) = (self.own_offer(None), tools) {
+            // A new release of the server is another reason for tools to differ.
+            let differs = had_borrowed && lent.list(Kind::Tools).is_some_and(|lent| lent.items != tools.items);
+            self.learn(|habits| {
+                habits.has_local_tools = lent.info == offer.info && (habits.has_local_tools || differs)
+            });
+        }
+        let mentions = |text: &str, part: fn(&Path) -> Option<&OsStr>| {
+            folders.iter().filter_map(|folder| part(folder)?.to_str()).any(|part| text.contains(part))
+        };
+        let names_path =
+            |tool: &Item| mentions(tool.definition.text(), |folder| folder.parent().and(Some(folder.as_os_str())));
+        let mut lists: [_; 4] = Default::default();
+        lists[Kind::Tools as usize] =
+            tools.filter(|tools| !self.habits().has_local_tools && !tools.items.iter().any(names_path)).cloned();
+        let instructions = offer.instructions.clone().filter(|text| !mentions(text, Path::file_name));
+        let (info, capabilities) = (offer.info.clone(), offer.capabilities.clone());
+        self.record(None, &Arc::new(Offer { info, capabilities, instructions, lists }))
+    }
+
     fn save(&self, workspace: Option<&Path>, record: Record) {
         self.files.write(self.files.path(&self.fingerprint, workspace), record);
     }
-}
-
-/// The part of one project's offer that other projects may be shown: its tools, and instructions that are not about
-/// the project.
-pub(super) fn for_anyone(offer: &Offer, folders: &[&str]) -> Offer {
-    let mut lists: [_; 4] = Default::default();
-    lists[Kind::Tools as usize] = offer.list(Kind::Tools).cloned();
-    let instructions = offer.instructions.clone().filter(|text| !folders.iter().any(|folder| text.contains(folder)));
-    Offer { info: offer.info.clone(), capabilities: offer.capabilities.clone(), instructions, lists }
 }
 
 /// The folder of catalog files. Writes happen off the runtime's thread.

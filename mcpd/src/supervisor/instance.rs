@@ -247,7 +247,10 @@ impl Instance {
             if status.is_withdrawn {
                 return Some(Err(Failure::Rerouted));
             }
-            if status.starts_ended > starts_before && status.last_start_failed {
+            // A start may also succeed and the server die before it has taken this call.
+            let is_down =
+                status.last_start_failed || matches!(status.state, State::Backoff | State::Failed | State::NeedsLogin);
+            if status.starts_ended > starts_before && is_down {
                 let error = status.error.as_deref().unwrap_or_default();
                 return Some(Err(Failure::Unavailable(self.definition.says(format!("is not available: {error}")))));
             }

@@ -1,6 +1,6 @@
 //! Keeps an instance's lists current, and shares them through the catalog.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, mem, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use mcpd_proto::v1::State;
@@ -10,12 +10,12 @@ use tokio::{
     time::{Instant, sleep, timeout, timeout_at},
 };
 
-use super::{Instance, Order, catalog::for_anyone, session::Session};
+use super::{Instance, Order, session::Session};
 use crate::{
     config::Scope,
     protocol::{Kind, List, Object, Offer},
     upstream::Fault,
-    wire::{until, within},
+    wire::{Backoff, until, within},
 };
 
 /// How long after a server is woken a list waits for it, when nothing is known of it.
@@ -26,6 +26,8 @@ const REFRESH_WAIT: Duration = Duration::from_secs(2);
 const UNANNOUNCED_INTERVAL: Duration = Duration::from_secs(5);
 /// Keeps a server that announces changes without end from being asked without end.
 const BETWEEN_REFRESHES: Duration = Duration::from_millis(25);
+/// How often a list that fails at the start of a run is asked for again, which takes about a minute.
+const RETRIES: u32 = 9;
 
 #[derive(Default)]
 pub(super) struct Lists {
@@ -39,10 +41,15 @@ struct Freshness {
     /// By [`Kind`]: how often each was found stale, and how many of those findings have been dealt with.
     asked: [u64; 4],
     read: [u64; 4],
+    has_failed: [bool; 4],
     tools_read_at: Option<Instant>,
 }
 
 impl Lists {
+    fn has_failed(&self, kind: Kind) -> bool {
+        self.state.lock().has_failed[kind as usize]
+    }
+
     pub fn mark_stale(&self, is_stale: impl Fn(Kind) -> bool) {
         for kind in Kind::ALL.into_iter().filter(|kind| is_stale(*kind)) {
             self.state.lock().asked[kind as usize] += 1;
@@ -76,6 +83,7 @@ impl Instance {
         let is_behind = |state: &Freshness| state.read[kind as usize] < state.asked[kind as usize];
         let was_behind = is_behind(&self.lists.state.lock());
         match kind {
+            _ if self.lists.has_failed(kind) => stale(),
             // Tools are wanted at once: this list goes out as it is, and editors hear if it turns out wrong.
             Kind::Tools if !is_announced() => {
                 let is_due = self.lists.state.lock().tools_read_at.is_none_or(|at| at.elapsed() > UNANNOUNCED_INTERVAL);
@@ -120,30 +128,48 @@ impl Instance {
         Ok(())
     }
 
-    /// A list that the server refuses to give is empty, with a warning.
+    /// Where the server refuses to give a list, the last one stands. With none it is empty, with a warning.
     fn accept(&self, kind: Kind, list: Result<List, Fault>) -> Result<Arc<List>, Fault> {
+        let known = self.offer().or_else(|| self.definition.catalog.own_offer(self.place.workspace.as_ref()));
+        let known = known.and_then(|offer| offer.list(kind).cloned());
+        let mut state = self.lists.state.lock();
+        let had_failed = mem::replace(&mut state.has_failed[kind as usize], list.is_err());
         if kind == Kind::Tools {
-            self.lists.state.lock().tools_read_at = Some(Instant::now());
+            state.tools_read_at = Some(Instant::now());
         }
         let list = match list {
             Err(fault @ (Fault::Rpc(_) | Fault::Failed(_))) => {
-                List { warnings: vec![format!("{} failed: {fault}", kind.method())], ..List::default() }
+                let warning = format!("{} failed: {fault}", kind.method());
+                if !had_failed {
+                    self.definition.log.event(&warning);
+                }
+                match known.as_ref().filter(|known| !known.items.is_empty()) {
+                    Some(known) => return Ok(known.clone()),
+                    None => List { warnings: vec![warning], ..List::default() },
+                }
             }
             list => list?,
         };
         // An unchanged list keeps its identity, which is how views know that they still hold.
-        let known = self.offer().or_else(|| self.definition.catalog.offer(self.place.workspace.as_ref()));
-        Ok(known
-            .and_then(|offer| offer.list(kind).cloned())
-            .filter(|known| **known == list)
-            .unwrap_or_else(|| Arc::new(list)))
+        Ok(known.filter(|known| **known == list).unwrap_or_else(|| Arc::new(list)))
     }
 
     pub(super) async fn keep_lists(&self, session: &Session) -> Infallible {
         tokio::select! {
             never = self.refresh_when_stale(session) => never,
             never = self.hear_of_changes(session) => never,
+            never = self.retry_failed_lists() => never,
         }
+    }
+
+    /// A server may refuse its lists while it warms up, and say nothing once it has.
+    async fn retry_failed_lists(&self) -> Infallible {
+        let mut backoff = Backoff::default();
+        while backoff.failures() < RETRIES && Kind::ALL.into_iter().any(|kind| self.lists.has_failed(kind)) {
+            sleep(backoff.after_run(Duration::ZERO)).await;
+            self.lists.mark_stale(|kind| self.lists.has_failed(kind));
+        }
+        std::future::pending().await
     }
 
     async fn refresh_when_stale(&self, session: &Session) -> Infallible {
@@ -157,11 +183,10 @@ impl Instance {
             .await;
             let limit = self.definition.entry().timeout;
             join_all(stale.into_iter().map(async |kind| {
-                // On a failure the last list stands.
-                if let (Some(list @ Ok(_)), Some(offer)) = (within(limit, session.link.list(kind)).await, self.offer())
-                {
+                let list = within(limit, session.link.list(kind)).await.and_then(|list| self.accept(kind, list).ok());
+                if let (Some(list), Some(offer)) = (list, self.offer()) {
                     let mut offer = Offer::clone(&offer);
-                    offer.lists[kind as usize] = self.accept(kind, list).ok();
+                    offer.lists[kind as usize] = Some(list);
                     self.publish(offer, false);
                 }
                 self.lists.state.lock().read[kind as usize] = asked[kind as usize];
@@ -191,6 +216,7 @@ impl Instance {
         let before = self.lists.state.lock().offer.replace(offer.clone());
         let roots = self.status.lock().roots.current();
         let mut is_news = before.is_some_and(|before| before != offer);
+        let had_borrowed = workspace.is_some() && catalog.own_offer(workspace).is_none();
         // What a server offers once one client has used it, or for one set of roots, is not for others to see.
         if roots.is_empty() && (self.place.client.is_none() || is_first) {
             is_news |= catalog.record(workspace, &offer);
@@ -201,8 +227,7 @@ impl Instance {
         let is_private = workspace.is_some() || !roots.is_empty();
         if is_private && is_first && (!has_plain_instance || catalog.offer(None).is_none()) {
             let folders: Vec<_> = roots.folders().chain(workspace.map(|it| it.to_path_buf())).collect();
-            let names: Vec<_> = folders.iter().filter_map(|folder| folder.file_name()?.to_str()).collect();
-            is_news |= catalog.record(None, &Arc::new(for_anyone(&offer, &names)));
+            is_news |= catalog.lend(&offer, &folders, had_borrowed);
         }
         if catalog.disinherit() || is_news {
             self.definition.services.offers_changed();

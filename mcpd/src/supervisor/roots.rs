@@ -8,7 +8,7 @@ use futures_util::{FutureExt, future::BoxFuture};
 use tokio::time::{sleep, timeout};
 
 use super::{
-    Channel, Instance,
+    Channel, ClientId, Instance,
     calls::{Call, Suspects},
     session::Session,
 };
@@ -84,13 +84,15 @@ pub(super) struct Binding {
     roots: Option<Roots>,
     /// A client is being asked on the server's behalf.
     is_pending: bool,
+    /// The client that was asked.
+    given_by: Option<ClientId>,
     /// Whether the current run has asked.
     pub was_asked: bool,
 }
 
 impl Binding {
     pub fn new(roots: Option<Roots>) -> Self {
-        Self { roots, is_pending: false, was_asked: false }
+        Self { roots, is_pending: false, given_by: None, was_asked: false }
     }
 
     pub fn current(&self) -> Roots {
@@ -126,6 +128,11 @@ impl Instance {
     pub fn has_roots(&self, roots: &Roots) -> bool {
         let status = self.status.lock();
         !status.roots.is_pending && status.roots.current() == *roots
+    }
+
+    /// Whether it is still for a client that found it with these roots. Another's call may since have given it others.
+    pub fn still_serves(&self, client: ClientId, found_with: &Roots) -> bool {
+        self.place.client.is_some() || self.has_roots(found_with) || self.status.lock().roots.given_by == Some(client)
     }
 
     /// Gives an instance that belongs to one client that client's new roots.
@@ -187,7 +194,11 @@ impl Instance {
             }
             _ => None,
         };
-        self.update(|status| status.roots.is_pending |= caller.is_some());
+        if let Some(call) = &caller {
+            self.update(|status| {
+                (status.roots.is_pending, status.roots.given_by) = (true, Some(call.requester.client))
+            });
+        }
         async move {
             let told = match &caller {
                 Some(call) => Roots::from_result(&call.clone().ask(LIST_ROOTS, Object::new()).await?),

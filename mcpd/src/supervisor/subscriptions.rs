@@ -10,7 +10,7 @@ use tokio::{
 };
 
 use super::{
-    Failure, Instance, Requester,
+    ClientId, Failure, Instance, Requester, Roots,
     calls::{Call, Seat},
     session::Session,
 };
@@ -23,7 +23,12 @@ use crate::{
 /// How long a start waits for its subscriptions, and a subscriber for a stateless server's acknowledgement.
 const CONFIRMATION_WAIT: Duration = Duration::from_secs(2);
 
-type Deliver = Arc<dyn Fn(Notification) + Send + Sync>;
+struct Subscriber {
+    client: ClientId,
+    /// The instance's roots when it subscribed.
+    roots: Roots,
+    deliver: Box<dyn Fn(Notification) + Send + Sync>,
+}
 
 #[derive(Default)]
 pub(super) struct Topics {
@@ -33,25 +38,25 @@ pub(super) struct Topics {
 
 #[derive(Default)]
 struct Topic {
-    subscribers: Vec<Deliver>,
+    subscribers: Vec<Arc<Subscriber>>,
     is_confirmed: bool,
     /// Its `subscriptions/listen` stream, on a stateless server.
     stream: Option<OwnedTask>,
 }
 
 impl Topics {
-    pub fn publish(&self, notification: Notification) {
-        let Some(uri) = notification.params.string("uri") else { return };
+    fn subscribers(&self, uri: &str) -> Vec<Arc<Subscriber>> {
         // An update may be about a part of what was subscribed to.
         let covers = |topic: &str| {
             uri.strip_prefix(topic)
                 .is_some_and(|part| part.is_empty() || topic.ends_with('/') || part.starts_with(['/', '#']))
         };
-        let topics = self.by_uri.lock();
-        let subscribers: Vec<_> =
-            topics.iter().filter(|(topic, _)| covers(topic)).flat_map(|(_, it)| it.subscribers.clone()).collect();
-        drop(topics);
-        subscribers.iter().for_each(|deliver| deliver(notification.clone()));
+        self.by_uri
+            .lock()
+            .iter()
+            .filter(|(topic, _)| covers(topic))
+            .flat_map(|(_, it)| it.subscribers.clone())
+            .collect()
     }
 
     pub fn acknowledged(&self, subscription: Option<Json>) {
@@ -86,6 +91,13 @@ impl Topics {
 }
 
 impl Instance {
+    pub(super) fn announce_update(&self, update: Notification) {
+        let subscribers = update.params.string("uri").map(|uri| self.topics.subscribers(&uri)).unwrap_or_default();
+        for subscriber in subscribers.iter().filter(|it| self.still_serves(it.client, &it.roots)) {
+            (subscriber.deliver)(update.clone());
+        }
+    }
+
     /// `deliver` hears of updates until the subscription is dropped.
     pub async fn subscribe(
         self: &Arc<Self>,
@@ -93,8 +105,10 @@ impl Instance {
         requester: &Arc<Requester>,
         deliver: impl Fn(Notification) + Send + Sync + 'static,
     ) -> Result<Subscription, Failure> {
-        let subscription = Subscription { instance: self.clone(), uri: uri.into(), deliver: Arc::new(deliver) };
-        self.topics.by_uri.lock().entry(uri.into()).or_default().subscribers.push(subscription.deliver.clone());
+        let subscriber =
+            Arc::new(Subscriber { client: requester.client, roots: self.roots(), deliver: Box::new(deliver) });
+        let subscription = Subscription { instance: self.clone(), uri: uri.into(), subscriber };
+        self.topics.by_uri.lock().entry(uri.into()).or_default().subscribers.push(subscription.subscriber.clone());
         let limit = self.definition.entry().timeout;
         let mut resends = 0;
         loop {
@@ -151,13 +165,17 @@ impl Instance {
 pub struct Subscription {
     instance: Arc<Instance>,
     uri: String,
-    deliver: Deliver,
+    subscriber: Arc<Subscriber>,
 }
 
 impl Subscription {
-    /// Whether its instance has gone for good, so that it needs a new one.
+    pub fn instance(&self) -> &Arc<Instance> {
+        &self.instance
+    }
+
+    /// Whether its instance has gone for good or become another client's, so that it needs a new one.
     pub fn is_stranded(&self) -> bool {
-        self.instance.is_withdrawn()
+        self.instance.is_withdrawn() || !self.instance.still_serves(self.subscriber.client, &self.subscriber.roots)
     }
 }
 
@@ -165,7 +183,7 @@ impl Drop for Subscription {
     fn drop(&mut self) {
         let mut topics = self.instance.topics.by_uri.lock();
         let Some(topic) = topics.get_mut(&self.uri) else { return };
-        topic.subscribers.retain(|other| !Arc::ptr_eq(other, &self.deliver));
+        topic.subscribers.retain(|other| !Arc::ptr_eq(other, &self.subscriber));
         if !topic.subscribers.is_empty() {
             return;
         }

@@ -3,7 +3,10 @@
 use std::{collections::HashSet, sync::Arc};
 
 use super::{Fault, Link};
-use crate::protocol::{Item, Json, Kind, List, Object, code, headers::Mirror, translate};
+use crate::{
+    observe::redact::quoted,
+    protocol::{Item, Json, Kind, List, Object, code, headers::Mirror, translate},
+};
 
 const MAX_ITEMS: usize = 10_000;
 const MAX_PAGES: usize = 1_000;
@@ -62,10 +65,11 @@ impl Link {
         let item = Item::new(kind, definition);
         let item = item.ok_or_else(|| format!("one of its {member} has no `{}` and is left out", kind.key()))?;
         if !keys.insert(item.key.clone()) {
-            return Err(format!("duplicate name {:.200?} in its {member}; only the first is served", item.key));
+            return Err(format!("duplicate name {} in its {member}; only the first is served", quoted(&item.key)));
         }
         if kind == Kind::Tools && self.is_stateless() && self.site().is_some() {
-            Mirror::of_tool(&item.definition).map_err(|rule| format!("tool {:.200?} is left out: {rule}", item.key))?;
+            Mirror::of_tool(&item.definition)
+                .map_err(|rule| format!("tool {} is left out: {rule}", quoted(&item.key)))?;
         }
         Ok(item)
     }

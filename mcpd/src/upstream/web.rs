@@ -234,7 +234,8 @@ pub(super) async fn success(response: Response, limit: usize) -> Result<Response
 }
 
 pub(super) fn header_value(text: &str) -> Result<HeaderValue, Fault> {
-    HeaderValue::from_str(text).map_err(|_| Fault::Failed(format!("{text:.100?} can't be sent in an HTTP header")))
+    HeaderValue::from_str(text)
+        .map_err(|_| Fault::Failed(format!("{} can't be sent in an HTTP header", redact::quoted(text))))
 }
 
 #[cfg(test)]

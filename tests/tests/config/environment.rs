@@ -131,3 +131,19 @@ fn an_empty_log_level_is_the_default_one() {
     let mut daemon = Home::new().start_with(|command| _ = command.env("MCPD_LOG", ""));
     daemon.stop(Signal::SIGTERM).says("stopping");
 }
+
+#[test]
+fn an_rc_that_breaks_later_takes_nothing_away() {
+    let home = Home::new();
+    home.write(".bashrc", "export FROM_RC=kept");
+    home.write(MAIN, file(json!({ "s": marked("${FROM_RC}"), "missing": { "command": "test-uvx" } })));
+    let daemon = start_bare(&home);
+    daemon.wait_for_state("s", "ready");
+    home.write(".bashrc", "exit 1");
+    eventually("the shell is asked again", || {
+        daemon.mcpctl(&["reconnect", "missing"]);
+        daemon.log().contains("ended within its start-up files")
+    });
+    daemon.mcpctl(&["reconnect", "s"]).ok();
+    assert_eq!(variable(&mut daemon.editor(), "s", "MARK"), "kept");
+}

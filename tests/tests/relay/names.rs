@@ -115,3 +115,10 @@ fn a_malformed_tool_is_repaired_or_withheld_and_reported() {
     assert_eq!(editor.tools()[0], "fix__good");
     assert_mentions(&daemon.status()["problems"], &["no_schema", "untyped_input", "untyped_output", "string_input"]);
 }
+
+#[test]
+fn an_unknown_name_is_quoted_in_short() {
+    let daemon = Daemon::with_servers(json!({ "fix": fixture(&[]) }));
+    let error = daemon.editor().request("tools/call", json!({ "name": "x".repeat(300_000) }))["error"].to_string();
+    assert!(error.contains("Unknown tool") && error.len() < 500, "{} bytes", error.len());
+}

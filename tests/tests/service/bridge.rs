@@ -21,6 +21,13 @@ fn a_script_that_pipes_requests_gets_every_answer() {
 }
 
 #[test]
+fn a_call_that_outlasts_stdin_is_told_so() {
+    let daemon = Daemon::with_servers(json!({ "fix": fixture(&[]) }));
+    let script = call(1, "fix__sleep", json!({ "after": daemon.arg("never") })).to_string();
+    daemon.mcpctl_command(&["connect"]).run_with_input(&script).ok().says("stdin was closed");
+}
+
+#[test]
 fn an_oversized_line_is_refused_under_its_id_and_never_held() {
     let daemon = Daemon::start(json!({ "max_message_size": "1MiB", "mcpServers": { "fix": fixture(&[]) } }));
     let mut editor = daemon.editor();
@@ -44,10 +51,10 @@ fn a_large_message_leaves_no_large_buffer() {
     let mut editor = daemon.editor();
     let bridge = editor.pid();
     let before = resident_bytes(bridge);
-    for _ in 0..2 {
-        assert_eq!(editor.text("fix__echo", json!({ "text": "x".repeat(10 << 20) })).len(), 10 << 20);
+    for size in [10 << 20, 10 << 20, 3 << 20] {
+        assert_eq!(editor.text("fix__echo", json!({ "text": "x".repeat(size) })).len(), size);
+        eventually("the bridge is small again", || resident_bytes(bridge) < before + (2 << 20));
     }
-    eventually("the bridge is small again", || resident_bytes(bridge) < before + (2 << 20));
 }
 
 #[test]

@@ -143,3 +143,66 @@ fn a_servers_change_of_tools_reaches_clients_of_both_eras() {
         }
     }
 }
+
+#[test]
+fn a_list_that_fails_leaves_the_last_one_standing() {
+    let home = Home::new();
+    let entry = fixture(&["--tools=echo", "--refuse-list-while", &home.arg("cold")]);
+    let mut daemon = home.serve(json!({ "fix": entry }));
+    daemon.wait_for_state("fix", "ready");
+    home.write("cold", "");
+    daemon.restart();
+    daemon.wait_for_state("fix", "ready");
+    assert_eq!(daemon.editor().tools(), ["fix__echo"]);
+    daemon.mcpctl(&["logs", "fix"]).ok().says("still warming up");
+}
+
+#[test]
+fn a_first_list_that_fails_is_asked_for_again() {
+    let home = Home::new();
+    let cold = home.write("cold", "");
+    let daemon = home.serve(json!({ "fix": fixture(&["--tools=echo", "--refuse-list-while", &home.arg("cold")]) }));
+    let mut editor = daemon.editor();
+    assert_eq!(editor.tools(), [""; 0]);
+    fs::remove_file(cold).unwrap();
+    editor.message(CHANGED);
+    assert_eq!(editor.tools(), ["fix__echo"]);
+}
+
+#[test]
+fn a_stored_failure_does_not_keep_a_server_asleep() {
+    let home = Home::new();
+    let cold = home.write("cold", "");
+    let entry = fixture_with(&["--tools=echo", "--refuse-list-while", &home.arg("cold")], json!({ "start": "lazy" }));
+    let mut daemon = home.serve(json!({ "fix": entry }));
+    assert_eq!(daemon.editor().tools(), [""; 0]);
+    daemon.stop(Signal::SIGTERM).ok();
+    fs::remove_file(cold).unwrap();
+    assert_eq!(home.start().editor().tools(), ["fix__echo"]);
+}
+
+/// An editor in a project whose server has one tool, which it reads from a file there.
+fn in_project(daemon: &Daemon, project: &str, tool: &str, description: &str) -> Editor {
+    let tool = json!([{ "name": tool, "description": description, "inputSchema": { "type": "object" } }]);
+    daemon.write(format!("{project}/tools.json"), tool.to_string());
+    daemon.connect(&[]).dir(daemon.join(project)).open()
+}
+
+fn task_runner() -> Daemon {
+    Daemon::with_servers(json!({ "fix": fixture_with(&["--tools-file=tools.json"], json!({ "scope": "workspace" })) }))
+}
+
+#[test]
+fn tools_that_differ_by_project_are_found_and_from_then_on_not_lent() {
+    let daemon = task_runner();
+    assert_eq!(in_project(&daemon, "a", "build", "").tools(), ["fix__build"]);
+    assert_eq!(in_project(&daemon, "b", "deploy", "").text("fix__deploy", json!({})), "fixture/deploy");
+    assert_eq!(in_project(&daemon, "c", "lint", "").tools(), ["fix__lint"]);
+}
+
+#[test]
+fn tools_that_name_their_project_are_never_lent() {
+    let daemon = task_runner();
+    assert_eq!(in_project(&daemon, "a", "build", &format!("Builds {}.", daemon.arg("a"))).tools(), ["fix__build"]);
+    assert_eq!(in_project(&daemon, "b", "deploy", "").tools(), ["fix__deploy"]);
+}

@@ -94,3 +94,48 @@ fn a_call_that_waited_for_its_turn_does_not_run_under_the_holders_roots() {
     assert_eq!(text_of(&holder.reply(&first)), uris(&daemon.join("a")));
     assert_eq!(text_of(&waiter.reply(&second)), uris(&daemon.join("b")));
 }
+
+#[test]
+fn a_subscription_leaves_an_instance_that_another_client_has_given_roots() {
+    const UPDATED: &str = "notifications/resources/updated";
+    let home = Home::new();
+    let journal = Journal::new(&home, "fix");
+    let daemon = home.serve(json!({ "fix": fixture(&[&journal.flag()]) }));
+    let (mut a, mut b) = (rooted_in(&daemon, "a"), rooted_in(&daemon, "b"));
+    let common = json!({ "uri": "fixture://common" });
+    a.result("resources/subscribe", common.clone());
+    b.result("resources/subscribe", common.clone());
+    a.text("fix__roots", json!({ "keep": true }));
+    a.text("fix__touch", common.clone());
+    a.message(UPDATED);
+    b.result("ping", json!({}));
+    assert_eq!(b.unclaimed_with(UPDATED), [] as [Value; 0]);
+
+    journal.wait_for(2, "resources/subscribe");
+    b.text("fix__touch", common);
+    b.message(UPDATED);
+}
+
+#[test]
+fn a_stateless_editor_s_subscription_follows_it_to_the_instance_for_its_roots() {
+    let home = Home::new();
+    let journal = Journal::new(&home, "fix");
+    let daemon = home.serve(json!({ "fix": fixture(&["--roots", &journal.flag()]) }));
+    daemon.editor().text("fix__pid", json!({}));
+    let mut editor = daemon.connect(&[]).era(Era::New).roots(&[&daemon.dir("a")]).open();
+    editor.begin("subscriptions/listen", json!({ "notifications": { "resourceSubscriptions": ["fixture://common"] } }));
+    editor.message("notifications/subscriptions/acknowledged");
+    editor.text("fix__pid", json!({}));
+    journal.wait_for(2, "resources/subscribe");
+    editor.text("fix__touch", json!({ "uri": "fixture://common" }));
+    editor.message("notifications/resources/updated");
+}
+
+#[test]
+fn a_server_that_dies_of_its_roots_fails_the_waiting_call_with_its_last_words() {
+    let daemon = Daemon::with_servers(json!({ "fix": fixture(&["--roots", "--exit-on-roots"]) }));
+    daemon.editor().text("fix__pid", json!({}));
+    // A call that gets in before the end is lost with the server, and says the same.
+    let failure = rooted_in(&daemon, "a").failure("fix__sleep", json!({ "after": daemon.arg("never") }));
+    assert_mentions(failure, &["status 1", "cannot index the root"]);
+}

@@ -38,6 +38,8 @@ pub struct Snapshot {
     pub variables: Variables,
     /// Why the login shell added nothing, or only a part.
     pub shell_failure: Option<String>,
+    /// Whether any run of the shell has got through its start-up files.
+    is_whole: bool,
     /// When the shell's answer, or its failure, came.
     answered: Option<Instant>,
 }
@@ -71,7 +73,8 @@ impl Environment {
     pub fn new(home: &Path, own: impl IntoIterator<Item = (OsString, OsString)>) -> Arc<Self> {
         let own: Variables = own.into_iter().filter(|(name, _)| is_inheritable(name)).collect();
         let variables = merge(&own, Variables::new(), home);
-        let known = watch::Sender::new(Arc::new(Snapshot { variables, shell_failure: None, answered: None }));
+        let known =
+            watch::Sender::new(Arc::new(Snapshot { variables, shell_failure: None, is_whole: false, answered: None }));
         Arc::new(Self { home: home.to_owned(), own, known, asked: Mutex::default() })
     }
 
@@ -126,8 +129,18 @@ impl Environment {
         if let Some(failure) = &shell_failure {
             tracing::warn!("{failure}, so servers may lack its PATH and variables");
         }
-        let variables = merge(&self.own, printed.into_iter().next_back().unwrap_or_default(), &self.home);
-        self.known.send_replace(Arc::new(Snapshot { variables, shell_failure, answered: Some(Instant::now()) }));
+        let mut variables = merge(&self.own, printed.into_iter().next_back().unwrap_or_default(), &self.home);
+        // What an earlier run found is worth more than a part of it.
+        if let Some(earlier) = Some(self.now()).filter(|it| shell_failure.is_some() && it.is_whole) {
+            variables.extend(earlier.variables.clone());
+        }
+        let is_whole = shell_failure.is_none() || self.now().is_whole;
+        self.known.send_replace(Arc::new(Snapshot {
+            variables,
+            shell_failure,
+            is_whole,
+            answered: Some(Instant::now()),
+        }));
     }
 }
 

@@ -63,6 +63,18 @@ pub struct Remote {
     pub oauth: OAuth,
 }
 
+impl Remote {
+    /// For one that was typed on a command line rather than resolved from an entry.
+    pub fn remember_secrets(&self) {
+        let mut secrets = sensitive::Secrets::default();
+        secrets.url(self.url.as_str());
+        for (name, value) in &self.headers {
+            secrets.likely(name.as_str(), &String::from_utf8_lossy(value.as_bytes()));
+        }
+        secrets.into_vec().iter().for_each(|secret| redact::remember(secret));
+    }
+}
+
 /// An entry's `oauth` block.
 #[derive(Clone, Default, PartialEq)]
 pub struct OAuth {

@@ -20,6 +20,8 @@ fn malformed_messages_are_refused_under_their_id() {
     for (text, id, code) in [
         ("hello", "null", code::PARSE_ERROR),
         ("42", "null", code::INVALID_REQUEST),
+        (r#"[debug] Got: {"jsonrpc":"2.0","id":7,"method":"a"}"#, "null", code::PARSE_ERROR),
+        (r#"{"jsonrpc":"2.0","id":7,"method":"a"} and more"#, "7", code::PARSE_ERROR),
         ("[]", "null", code::INVALID_REQUEST),
         (r#"{"jsonrpc":"2.0","id":7,"method":"a","params":{"x":}}"#, "7", code::PARSE_ERROR),
         (r#"{"jsonrpc":"2.0","id":7}"#, "7", code::INVALID_REQUEST),
@@ -40,6 +42,12 @@ fn line_breaks_between_tokens_go_but_one_in_a_string_is_an_error() {
     let pretty = parse("{\"jsonrpc\":\"2.0\",\r\n\"id\":1,\"result\":{\"a\":[1,\n2]}}\n").unwrap();
     assert_eq!(pretty.encode(), r#"{"jsonrpc":"2.0","id":1,"result":{"a":[1, 2]}}"#);
     assert_eq!(refusal("{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"a\nb\"}").1, code::PARSE_ERROR);
+}
+
+#[test]
+fn a_byte_order_mark_is_passed_over() {
+    let text = r#"{"jsonrpc":"2.0","id":1,"result":{}}"#;
+    assert_eq!(parse(&format!("\u{feff}{text}")).unwrap().encode(), text);
 }
 
 #[test]

@@ -68,14 +68,12 @@ impl Tokens {
         let seconds = reply["expires_in"].as_f64().or_else(|| text("expires_in")?.parse().ok());
         // Some issuers write 0 for a token that never expires.
         let lifetime = seconds.filter(|&seconds| seconds > 0.0).and_then(|s| Duration::try_from_secs_f64(s).ok());
-        let tokens = Self {
+        Some(Self {
             access: text("access_token")?,
             refresh: text("refresh_token"),
             renew_at: lifetime.and_then(|life| asked_at.checked_add(life - RENEWAL_MARGIN.min(life / 4))),
             expires_at: lifetime.and_then(|life| asked_at.checked_add(life)),
-        };
-        tokens.remember();
-        Some(tokens)
+        })
     }
 
     pub fn due(&self) -> bool {
@@ -86,14 +84,15 @@ impl Tokens {
         self.expires_at.is_some_and(|time| time <= SystemTime::now())
     }
 
-    fn remember(&self) {
-        self.refresh.iter().chain([&self.access]).for_each(|token| redact::remember(token));
+    fn remember(&self, client: &Client) {
+        let login = [&*client.issuer, &client.id, &client.resource].join(" ");
+        self.refresh.iter().chain([&self.access]).for_each(|token| redact::remember_token(&login, token));
     }
 }
 
 impl Grant {
     pub fn remember_secrets(&self) {
-        self.tokens.remember();
+        self.tokens.remember(&self.client);
         self.client.secret.iter().for_each(|secret| redact::remember(secret));
     }
 }
@@ -120,6 +119,7 @@ impl Client {
         let form = vec![("grant_type", "refresh_token"), ("refresh_token", refresh_token)];
         let mut tokens = self.request_tokens(secret, form).await?;
         tokens.refresh.get_or_insert_with(|| refresh_token.to_owned());
+        tokens.remember(self);
         Ok(tokens)
     }
 
@@ -155,7 +155,10 @@ impl Client {
         form.push(("resource", &self.resource));
         let asked_at = SystemTime::now();
         let (status, reply) = self.post(&self.token_endpoint, secret, form).await.map_err(Failure::Passing)?;
-        Tokens::from_reply(&reply, asked_at).filter(|_| status.is_success()).ok_or_else(|| classify(status, &reply))
+        Tokens::from_reply(&reply, asked_at)
+            .inspect(|tokens| tokens.remember(self))
+            .filter(|_| status.is_success())
+            .ok_or_else(|| classify(status, &reply))
     }
 
     async fn post<'a>(
