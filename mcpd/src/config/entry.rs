@@ -148,19 +148,9 @@ impl Entry {
     pub fn for_command(name: &str, program: &Path, args: &[String]) -> Self {
         let command = Some(Template::literal(&program.to_string_lossy()));
         let args = args.iter().map(|arg| Template::literal(arg)).collect();
-        Self::unfiled(name, TransportKind::Stdio, Recipe { command, args, ..Recipe::default() })
-    }
-
-    /// The entry for a URL of unknown transport, used as it is.
-    pub fn for_url(name: &str, url: &str, headers: &[(String, String)]) -> Self {
-        let url = Some(Template::literal(url));
-        let headers = headers.iter().map(|(name, value)| (name.clone(), Template::literal(value))).collect();
-        Self::unfiled(name, TransportKind::HttpOrSse, Recipe { url, headers, ..Recipe::default() })
-    }
-
-    fn unfiled(name: &str, transport: TransportKind, recipe: Recipe) -> Self {
         let folder = std::env::current_dir().unwrap_or_else(|_| "/".into());
-        Self { transport, recipe: Arc::new(Recipe { folder, ..recipe }), ..Self::new(name, Path::new(""), 0) }.sealed()
+        let recipe = Arc::new(Recipe { command, args, folder, ..Recipe::default() });
+        Self { transport: TransportKind::Stdio, recipe, ..Self::new(name, Path::new(""), 0) }.sealed()
     }
 }
 
