@@ -38,7 +38,12 @@ struct Cli {
 
 fn main() -> ExitCode {
     verbs::answer_shell();
-    let verb = verbs::parse_connect().unwrap_or_else(|| Cli::parse().verb);
-    let outcome = verb.run().and_then(|status| ui::finish().map(|()| status));
-    outcome.unwrap_or_else(|error| failure::report(&error))
+    let outcome = verbs::run_connect().unwrap_or_else(run_any);
+    outcome.and_then(|status| ui::finish().map(|()| status)).unwrap_or_else(|error| failure::report(&error))
+}
+
+/// Not inlined, so that a bridge's stack doesn't hold every verb's frame.
+#[inline(never)]
+fn run_any() -> anyhow::Result<ExitCode> {
+    Cli::parse().verb.run()
 }

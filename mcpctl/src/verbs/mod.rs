@@ -105,12 +105,13 @@ pub enum Verb {
     Man(man::Args),
 }
 
-/// A well-formed `connect`. A bridge lives as long as its editor, and would keep the memory of every verb's parser.
-pub fn parse_connect() -> Option<Verb> {
+/// Runs a well-formed `connect`. A bridge lives as long as its editor, and would keep the memory of every
+/// verb's parser.
+pub fn run_connect() -> Option<anyhow::Result<ExitCode>> {
     let mut words = env::args_os().skip(1).peekable();
     words.peek().filter(|verb| *verb == "connect")?;
     let matches = connect::Args::augment_args(clap::Command::new("connect")).try_get_matches_from(words).ok()?;
-    connect::Args::from_arg_matches(&matches).ok().map(Verb::Connect)
+    connect::Args::from_arg_matches(&matches).ok().map(connect::Args::run)
 }
 
 impl Verb {

@@ -4,6 +4,7 @@
 
 mod client;
 mod echo;
+mod http_floor;
 mod real;
 mod relay;
 mod scale;
@@ -16,8 +17,10 @@ use anyhow::{Context, Result};
 fn main() -> Result<()> {
     let args: Vec<_> = env::args().skip(1).collect();
     let (first, rest) = args.split_first().context("usage: mcpd-bench PARTS [relay|real|scale]…")?;
-    if first == "echo" {
-        return echo::serve(rest.first().map_or(Ok(1), |count| count.parse())?);
+    match (first.as_str(), rest) {
+        ("echo", _) => return echo::serve(rest.first().map_or(Ok(1), |count| count.parse())?),
+        ("http-floor", [address]) => return http_floor::serve(address),
+        _ => {}
     }
     let wants = |section: &str| rest.is_empty() || rest.iter().any(|wanted| wanted == section);
     if wants("relay") {

@@ -1,7 +1,7 @@
 //! The cost of a call by each route to the echo server. The routes take turns, so that they meet the same machine.
 
 use std::{
-    net::TcpListener,
+    net::{SocketAddr, TcpListener},
     sync::Barrier,
     thread,
     time::{Duration, Instant},
@@ -82,11 +82,14 @@ fn throughput(clients: Vec<Client>, tool: &str) -> Result<f64> {
 pub fn run() -> Result<()> {
     let (home, echo) = (&Home::new()?, &binary("mcpd-bench")?.display().to_string());
     let daemon = Daemon::start(Home::new()?, json!({ "bench": echo_entry(1)? }))?;
+    let floor_address = free_address()?.to_string();
+    let _http_floor = Process::spawn(&mut home.command(echo, &["http-floor", &floor_address]))?;
     let mut routes = vec![
         Route::new("direct", "echo", || Client::spawn(home.command(echo, &["echo"]))),
         Route::new("floor", "echo", || {
             Client::spawn(home.command("sh", &["-c", r#"cat | cat | "$0" echo | cat | cat"#, echo]))
         }),
+        Route::new("floor, HTTP", "echo", || Client::dial(&floor_address, "/", "none")),
         Route::new("mcpd, connect", "bench__echo", || daemon.connect()),
         Route::new("mcpd, HTTP", "bench__echo", || daemon.dial()),
     ];
@@ -98,7 +101,7 @@ pub fn run() -> Result<()> {
     let shim = move || Client::spawn(home.command("rmcp-mux-proxy", &["--socket", &socket]));
     routes.extend(mux.is_ok().then(|| Route::new("rmcp-mux, shim", "echo", shim)));
 
-    let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+    let address = free_address()?;
     let off = json!({ "enabled": false });
     let config = json!({
         "server": { "host": "127.0.0.1", "port": address.port() }, "backends": { "bench": { "command": format!("{echo} echo") } },
@@ -114,6 +117,10 @@ pub fn run() -> Result<()> {
     }
     report(&routes);
     Ok(())
+}
+
+fn free_address() -> Result<SocketAddr> {
+    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?)
 }
 
 fn report(routes: &[Route]) {
