@@ -40,8 +40,8 @@ const MAX_REVIVALS: u8 = 3;
 /// How many daemons in a row a line is offered to.
 const MAX_OFFERS: usize = 3;
 
-const CLOSED: &str = "stdin was closed and no answer came in time, so the outcome is unknown; keep stdin open until the \
-                      answer has come";
+const CLOSED: &str = "stdin was closed and mcpd hung up before it answered, so the outcome is unknown; it waits only a \
+                      few seconds after the end of input";
 
 /// Locks are taken in the order of the fields.
 pub struct Link {

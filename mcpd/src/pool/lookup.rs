@@ -100,7 +100,7 @@ impl Client {
             |server: &Server| self.running_instance(server).is_some_and(|it| it.state() == v1::State::Starting);
         let may_have_it = |source: &&Source| {
             source.is_unknown(kind)
-                || ((source.is_borrowed || is_starting(&source.server)) && view.resolve(kind, name).is_err())
+                || ((source.is_doubtful(kind) || is_starting(&source.server)) && view.resolve(kind, name).is_err())
         };
         let started = match owner.filter(may_have_it) {
             Some(source) => self.route(&source.server, requester, Purpose::Call).await.map(drop),

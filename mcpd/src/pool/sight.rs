@@ -36,11 +36,15 @@ pub(super) struct Source {
 impl Source {
     /// Whether it may have items of this kind that we don't know of.
     pub fn is_unknown(&self, kind: Kind) -> bool {
-        let lacks_it = |offer: &Arc<Offer>| match offer.list(kind) {
-            Some(list) => kind == Kind::Tools && list.has_failed(),
-            None => kind == Kind::Tools || offer.declares(kind.capability()),
+        let lacks_it = |offer: &Arc<Offer>| {
+            offer.list(kind).is_none() && (kind == Kind::Tools || offer.declares(kind.capability()))
         };
         self.is_inherited || self.offer.as_ref().is_none_or(lacks_it)
+    }
+
+    /// Whether its list is good enough to show, but not to refuse a name by.
+    pub fn is_doubtful(&self, kind: Kind) -> bool {
+        self.is_borrowed || self.offer.as_ref().and_then(|offer| offer.list(kind)).is_some_and(|list| list.is_void())
     }
 }
 

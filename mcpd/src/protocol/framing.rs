@@ -68,8 +68,8 @@ pub(super) struct Skimmer {
     reading_id: bool,
     id: Option<Json>,
     has_method: bool,
-    /// Set by text before the object: a line of a log that quotes a message is not that message.
-    is_quoted: bool,
+
+    follows_text: bool,
 }
 
 impl Skimmer {
@@ -106,7 +106,7 @@ impl Skimmer {
             self.reading_id = byte == b':' && token == br#""id""#;
             self.has_method |= byte == b':' && token == br#""method""#;
         }
-        self.is_quoted |= self.depth == 0 && self.id.is_none() && byte != b'{' && !byte.is_ascii_whitespace();
+        self.follows_text |= self.depth == 0 && self.id.is_none() && byte != b'{' && !byte.is_ascii_whitespace();
         match byte {
             b'{' | b'[' => self.depth += 1,
             b'}' | b']' => self.depth = self.depth.saturating_sub(1),
@@ -120,6 +120,6 @@ impl Skimmer {
     }
 
     pub fn finish(self, error: RpcError) -> Invalid {
-        Invalid { id: self.id.filter(|_| !self.is_quoted), has_method: self.has_method, error }
+        Invalid { id: self.id, has_method: self.has_method, follows_text: self.follows_text, error }
     }
 }

@@ -45,6 +45,8 @@ pub struct Invalid {
     pub id: Option<Json>,
     /// Whether it has a method: then `id` is its sender's, otherwise ours.
     pub has_method: bool,
+    /// Whether other text comes first, as in a line of a log that quotes a message.
+    pub follows_text: bool,
     pub error: RpcError,
 }
 
@@ -108,7 +110,12 @@ impl Invalid {
     }
 
     fn anonymous(cause: &str) -> Self {
-        Self { id: None, has_method: false, error: RpcError::invalid_request(format!("Invalid request: {cause}")) }
+        Self {
+            id: None,
+            has_method: false,
+            follows_text: false,
+            error: RpcError::invalid_request(format!("Invalid request: {cause}")),
+        }
     }
 
     /// The error to send back to a client. Only a request's own id is echoed: any other might be of a different call.
@@ -174,7 +181,7 @@ impl<'a> Envelope<'a> {
         let error = self.error.filter(|error| !error.is_null());
         // An id with nothing that marks a response is a request that lacks its method.
         let has_method = self.method.is_some() || (self.result.is_none() && error.is_none());
-        let refuse = |error| Invalid { id: id.clone(), has_method, error };
+        let refuse = |error| Invalid { id: id.clone(), has_method, follows_text: false, error };
         let invalid = |cause: &str| refuse(Invalid::anonymous(cause).error);
         if self.has_repeats {
             return Err(invalid("a member of the envelope is repeated"));

@@ -101,13 +101,13 @@ pub struct List {
 
 impl List {
     /// Whether it is empty for a fault, which says nothing of what the server has.
-    pub fn has_failed(&self) -> bool {
+    pub fn is_void(&self) -> bool {
         self.items.is_empty() && !self.warnings.is_empty()
     }
 }
 
 /// A tool, prompt, resource or template, as its server defined it.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Item {
     /// Its name, URI or URI template.
     pub key: String,

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Json, Kind, Object};
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Repaired {
     /// `None` when it can't be mended and is withheld.
     pub definition: Option<Json>,

@@ -6,7 +6,6 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    ffi::OsStr,
     fs::{self, File},
     io, mem,
     os::unix::ffi::OsStrExt,
@@ -20,10 +19,11 @@ use mcpd_proto::{digest::sha256_hex, files::write_private};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::lending::Lending;
 use crate::{
     config::Entry,
     observe::redact,
-    protocol::{Item, Kind, Offer},
+    protocol::{Kind, Offer},
 };
 
 const FORMAT_VERSION: u32 = 1;
@@ -40,8 +40,6 @@ pub struct Habits {
     pub asks_for_roots_early: bool,
     /// It has put a question to a client without saying for which call.
     pub asks_clients: bool,
-    /// It has offered one workspace other tools than another.
-    pub has_local_tools: bool,
 }
 
 #[derive(Deserialize)]
@@ -54,10 +52,20 @@ struct Record {
     version: u32,
     #[serde(default)]
     habits: Habits,
+    #[serde(default)]
+    lending: Lending,
     offer: Option<Arc<Offer>>,
 }
 
 impl Record {
+    /// A fault of an earlier run is no reason never to ask again.
+    fn without_void_tools(mut self) -> Self {
+        if let Some(offer) = &mut self.offer {
+            Arc::make_mut(offer).lists[Kind::Tools as usize].take_if(|tools| tools.is_void());
+        }
+        self
+    }
+
     /// Masking would do for the disk, but a masked name or schema must never be served.
     fn without_secrets(self) -> io::Result<String> {
         let text = serde_json::to_string(&self)?;
@@ -152,28 +160,22 @@ impl Catalog {
         true
     }
 
-    /// Records the part of one project's offer that projects where the server has yet to run may be shown: tools and
-    /// instructions that are not about the project. `had_borrowed` says that this was such a project until now.
-    pub(super) fn lend(&self, offer: &Offer, folders: &[PathBuf], had_borrowed: bool) -> bool {
-        let tools = offer.list(Kind::Tools).filter(|tools| !tools.has_failed());
-        if let (Some(lent), Some(tools)) = (self.own_offer(None), tools) {
-            // A new release of the server is another reason for tools to differ.
-            let differs = had_borrowed && lent.list(Kind::Tools).is_some_and(|lent| lent.items != tools.items);
-            self.learn(|habits| {
-                habits.has_local_tools = lent.info == offer.info && (habits.has_local_tools || differs)
-            });
+    /// Records the part of one project's offer that projects where the server has yet to run may be shown.
+    pub(super) fn lend(&self, offer: &Offer, workspace: Option<&Arc<Path>>, folders: &[PathBuf]) -> bool {
+        let mut general = self.general.lock();
+        let before = general.lending.clone();
+        if let Some(workspace) = workspace {
+            general.lending.compare(workspace, offer);
         }
-        let mentions = |text: &str, part: fn(&Path) -> Option<&OsStr>| {
-            folders.iter().filter_map(|folder| part(folder)?.to_str()).any(|part| text.contains(part))
-        };
-        let names_path =
-            |tool: &Item| mentions(tool.definition.text(), |folder| folder.parent().and(Some(folder.as_os_str())));
-        let mut lists: [_; 4] = Default::default();
-        lists[Kind::Tools as usize] =
-            tools.filter(|tools| !self.habits().has_local_tools && !tools.items.iter().any(names_path)).cloned();
-        let instructions = offer.instructions.clone().filter(|text| !mentions(text, Path::file_name));
-        let (info, capabilities) = (offer.info.clone(), offer.capabilities.clone());
-        self.record(None, &Arc::new(Offer { info, capabilities, instructions, lists }))
+        let lent = Arc::new(general.lending.for_anyone(offer, folders));
+        let is_news = general.offer.as_ref() != Some(&lent);
+        if is_news {
+            general.offer = Some(lent);
+        }
+        if is_news || general.lending != before {
+            self.save(None, general.clone());
+        }
+        is_news
     }
 
     fn save(&self, workspace: Option<&Path>, record: Record) {
@@ -220,7 +222,7 @@ impl CatalogFiles {
                 self.newer.lock().insert(path.into());
                 bail!("a newer mcpd wrote it, so it is left alone; upgrade mcpd or remove the file");
             }
-            Ok(serde_json::from_str(&text)?)
+            Ok(serde_json::from_str::<Record>(&text)?.without_void_tools())
         };
         read().unwrap_or_else(|error| {
             let problem = match error.is::<serde_json::Error>() || error.is::<io::Error>() {

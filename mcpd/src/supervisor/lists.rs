@@ -1,6 +1,6 @@
 //! Keeps an instance's lists current, and shares them through the catalog.
 
-use std::{convert::Infallible, mem, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use mcpd_proto::v1::State;
@@ -83,8 +83,13 @@ impl Instance {
         let is_behind = |state: &Freshness| state.read[kind as usize] < state.asked[kind as usize];
         let was_behind = is_behind(&self.lists.state.lock());
         match kind {
-            _ if self.lists.has_failed(kind) => stale(),
             // Tools are wanted at once: this list goes out as it is, and editors hear if it turns out wrong.
+            Kind::Tools if self.lists.has_failed(kind) => {
+                if !was_behind {
+                    stale();
+                }
+                return None;
+            }
             Kind::Tools if !is_announced() => {
                 let is_due = self.lists.state.lock().tools_read_at.is_none_or(|at| at.elapsed() > UNANNOUNCED_INTERVAL);
                 if is_due && !was_behind {
@@ -92,7 +97,7 @@ impl Instance {
                     return None;
                 }
             }
-            Kind::Tools | Kind::Prompts if is_announced() => {}
+            Kind::Tools | Kind::Prompts if is_announced() && !self.lists.has_failed(kind) => {}
             // Resources come and go with the world outside, of which few servers send word.
             _ => stale(),
         }
@@ -128,25 +133,19 @@ impl Instance {
         Ok(())
     }
 
-    /// Where the server refuses to give a list, the last one stands. With none it is empty, with a warning.
+    /// Where the server refuses to give a list, the last items stand, with a warning.
     fn accept(&self, kind: Kind, list: Result<List, Fault>) -> Result<Arc<List>, Fault> {
         let known = self.offer().or_else(|| self.definition.catalog.own_offer(self.place.workspace.as_ref()));
         let known = known.and_then(|offer| offer.list(kind).cloned());
         let mut state = self.lists.state.lock();
-        let had_failed = mem::replace(&mut state.has_failed[kind as usize], list.is_err());
+        state.has_failed[kind as usize] = list.is_err();
         if kind == Kind::Tools {
             state.tools_read_at = Some(Instant::now());
         }
         let list = match list {
             Err(fault @ (Fault::Rpc(_) | Fault::Failed(_))) => {
-                let warning = format!("{} failed: {fault}", kind.method());
-                if !had_failed {
-                    self.definition.log.event(&warning);
-                }
-                match known.as_ref().filter(|known| !known.items.is_empty()) {
-                    Some(known) => return Ok(known.clone()),
-                    None => List { warnings: vec![warning], ..List::default() },
-                }
+                let (items, rest) = known.as_ref().map(|it| (it.items.clone(), it.rest.clone())).unwrap_or_default();
+                List { items, rest, warnings: vec![format!("{} failed: {fault}", kind.method())] }
             }
             list => list?,
         };
@@ -215,19 +214,23 @@ impl Instance {
         let offer = Arc::new(offer);
         let before = self.lists.state.lock().offer.replace(offer.clone());
         let roots = self.status.lock().roots.current();
+        let lacks_tools = |offer: &Offer| offer.list(Kind::Tools).is_none_or(|tools| tools.is_void());
+        let are_first_tools = !lacks_tools(&offer) && (is_first || before.as_deref().is_some_and(lacks_tools));
         let mut is_news = before.is_some_and(|before| before != offer);
-        let had_borrowed = workspace.is_some() && catalog.own_offer(workspace).is_none();
+        // Borrowed tools are better than none.
+        let keeps_borrowing =
+            workspace.is_some() && lacks_tools(&offer) && catalog.own_offer(None).is_some_and(|it| !lacks_tools(&it));
         // What a server offers once one client has used it, or for one set of roots, is not for others to see.
-        if roots.is_empty() && (self.place.client.is_none() || is_first) {
+        if roots.is_empty() && (self.place.client.is_none() || is_first) && !keeps_borrowing {
             is_news |= catalog.record(workspace, &offer);
         } else {
             is_news |= is_first;
         }
         let has_plain_instance = matches!(self.definition.entry().scope, Scope::Auto | Scope::Shared);
         let is_private = workspace.is_some() || !roots.is_empty();
-        if is_private && is_first && (!has_plain_instance || catalog.offer(None).is_none()) {
+        if is_private && are_first_tools && (!has_plain_instance || catalog.offer(None).is_none()) {
             let folders: Vec<_> = roots.folders().chain(workspace.map(|it| it.to_path_buf())).collect();
-            is_news |= catalog.lend(&offer, &folders, had_borrowed);
+            is_news |= catalog.lend(&offer, workspace, &folders);
         }
         if catalog.disinherit() || is_news {
             self.definition.services.offers_changed();

@@ -9,6 +9,7 @@ mod catalog;
 mod definition;
 mod idleness;
 mod instance;
+mod lending;
 mod lifecycle;
 mod lists;
 mod relay;

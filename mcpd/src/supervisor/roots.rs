@@ -132,7 +132,8 @@ impl Instance {
 
     /// Whether it is still for a client that found it with these roots. Another's call may since have given it others.
     pub fn still_serves(&self, client: ClientId, found_with: &Roots) -> bool {
-        self.place.client.is_some() || self.has_roots(found_with) || self.status.lock().roots.given_by == Some(client)
+        let binding = &self.status.lock().roots;
+        self.place.client.is_some() || binding.current() == *found_with || binding.given_by == Some(client)
     }
 
     /// Gives an instance that belongs to one client that client's new roots.

@@ -4,11 +4,15 @@ use std::{
     collections::{BTreeMap, HashMap},
     mem,
     sync::Arc,
+    time::Duration,
 };
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
+use tokio::{
+    sync::{Notify, oneshot},
+    time::sleep,
+};
 
 use super::{Ending, Fault, Listener, Options, RequestId, streamable, web::Site};
 use crate::{
@@ -21,6 +25,8 @@ use crate::{
     },
     wire::{Outbox, OwnedTask, Refused, until},
 };
+
+const PROPER_REPLY_WAIT: Duration = Duration::from_secs(2);
 
 pub(super) enum Transport {
     Pipe(Arc<Outbox>),
@@ -51,6 +57,8 @@ struct Waiter {
     answer: oneshot::Sender<Result<Object, Fault>>,
     /// Where the request starts in a child's stdin.
     position: u64,
+    /// Fails the request, unless a proper reply follows what may have been a spoilt one.
+    doubt: Option<OwnedTask>,
 }
 
 impl Link {
@@ -125,7 +133,7 @@ impl Link {
             }
         };
         let (answer, answered) = oneshot::channel();
-        self.state.lock().waiting.insert(id, Waiter { answer, position });
+        self.state.lock().waiting.insert(id, Waiter { answer, position, doubt: None });
         let _cancel = CancelOnDrop { link: self, id, may_cancel };
         answered.await.unwrap_or_else(|_| Err(Fault::Interrupted("the connection was dropped".into())))
     }
@@ -160,10 +168,23 @@ impl Link {
 
     /// Fails the one request that an unusable message belongs to; false if there is none.
     pub(super) fn reject(self: &Arc<Self>, invalid: Invalid) -> bool {
+        let refusal = || Err(Fault::Failed(format!("its reply was refused: {}", invalid.error.message())));
         match invalid.id.as_ref().and_then(RequestId::parse) {
-            Some(id) if !invalid.has_method => {
-                self.settle(id, Err(Fault::Failed(format!("its reply was refused: {}", invalid.error.message()))))
+            // Either a log that quotes the reply, or the reply itself after output that lacked its newline.
+            Some(id) if invalid.follows_text && !invalid.has_method => {
+                let (link, refusal) = (Arc::downgrade(self), refusal());
+                if let Some(waiter) = self.state.lock().waiting.get_mut(&id) {
+                    waiter.doubt.get_or_insert_with(|| {
+                        OwnedTask::spawn(async move {
+                            sleep(PROPER_REPLY_WAIT).await;
+                            link.upgrade().map(|link| link.settle(id, refusal));
+                        })
+                    });
+                }
+                false
             }
+            _ if invalid.follows_text => false,
+            Some(id) if !invalid.has_method => self.settle(id, refusal()),
             _ if invalid.has_method && invalid.id.is_some() => {
                 self.tell(Message::Response(invalid.into_response()));
                 false

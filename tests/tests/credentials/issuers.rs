@@ -15,7 +15,8 @@ use reqwest::Url;
 
 use super::support::*;
 
-/// A server that publishes no metadata and refuses every token. Its issuer has one answer to every request for one.
+/// A server that publishes no metadata and refuses every token. Its issuer has one answer to every request for one,
+/// with the request's number in place of `{n}`.
 struct Stray {
     url: String,
     /// The headers and body of each of those requests.
@@ -27,8 +28,10 @@ impl Stray {
         let requests = Arc::new(Mutex::new(Vec::new()));
         let seen = requests.clone();
         let token = move |headers: HeaderMap, body: String| {
-            seen.lock().unwrap().push(format!("{headers:?} {body}"));
-            std::future::ready(([("content-type", "application/json")], reply.to_string()))
+            let mut seen = seen.lock().unwrap();
+            seen.push(format!("{headers:?} {body}"));
+            let reply = reply.to_string().replace("{n}", &seen.len().to_string());
+            std::future::ready(([("content-type", "application/json")], reply))
         };
         let router = Router::new()
             .route("/mcp", any(async || StatusCode::UNAUTHORIZED))
@@ -95,5 +98,25 @@ fn the_usual_port_is_passed_over_when_a_program_has_it_on_either_address() {
             let (_, redirect) = issuer.log_in(json!({ "clientId": "desk" }));
             assert!(redirect.starts_with("http://127.0.0.1:"), "{redirect}");
         }
+    });
+}
+
+#[test]
+fn one_server_s_renewals_never_unmask_another_s_token() {
+    isolated(|| {
+        let issuer = Stray::start(json!({ "access_token": "issued-{n}-token" }));
+        let oauth = json!({ "clientId": "desk", "clientSecret": "its-secret", "grantType": "client_credentials" });
+        let entry = json!({ "type": "http", "url": issuer.url, "oauth": oauth, "start": "lazy" });
+        let daemon = Daemon::with_servers(json!({ "quiet": entry, "busy": entry, "fix": fixture(&[]) }));
+        let issued = || issuer.requests.lock().unwrap().len();
+        daemon.mcpctl(&["reconnect", "quiet"]);
+        let quiet = issued();
+        eventually("the other has had many tokens", || {
+            daemon.mcpctl(&["reconnect", "busy"]);
+            issued() > quiet + 20
+        });
+        daemon.mcpctl(&["call", "fix__stderr", &format!("text=saw issued-{quiet}-token")]).ok();
+        eventually("the line is logged", || daemon.mcpctl(&["logs", "fix"]).stdout.contains("saw "));
+        daemon.mcpctl(&["logs", "fix"]).says("saw [redacted]");
     });
 }

@@ -65,6 +65,13 @@ fn a_request_printed_over_several_lines_reaches_a_stdio_server_on_one() {
 }
 
 #[test]
+fn a_reply_that_noise_has_spoilt_fails_its_call_for_that_reason() {
+    let daemon = Daemon::with_servers(json!({ "fix": fixture(&["--tools=mumble"]) }));
+    assert_mentions(daemon.editor().failure("fix__mumble", json!({})), &["its reply was refused"]);
+    daemon.mcpctl(&["logs", "fix"]).ok().says("working...");
+}
+
+#[test]
 fn noise_on_stdout_is_logged_and_skipped() {
     let daemon = Daemon::with_servers(json!({ "fix": fixture(&["--banner"]) }));
     let mut editor = daemon.editor();

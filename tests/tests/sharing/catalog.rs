@@ -154,7 +154,7 @@ fn a_list_that_fails_leaves_the_last_one_standing() {
     daemon.restart();
     daemon.wait_for_state("fix", "ready");
     assert_eq!(daemon.editor().tools(), ["fix__echo"]);
-    daemon.mcpctl(&["logs", "fix"]).ok().says("still warming up");
+    assert_mentions(&daemon.status()["problems"], &["still warming up"]);
 }
 
 #[test]
@@ -198,6 +198,10 @@ fn tools_that_differ_by_project_are_found_and_from_then_on_not_lent() {
     assert_eq!(in_project(&daemon, "a", "build", "").tools(), ["fix__build"]);
     assert_eq!(in_project(&daemon, "b", "deploy", "").text("fix__deploy", json!({})), "fixture/deploy");
     assert_eq!(in_project(&daemon, "c", "lint", "").tools(), ["fix__lint"]);
+
+    // Two in a row that agree, as after a new release of the server, make it lend again.
+    assert_eq!(in_project(&daemon, "d", "lint", "").tools(), ["fix__lint"]);
+    assert_eq!(daemon.connect_http("/mcp").open().tools(), ["fix__lint"]);
 }
 
 #[test]
@@ -205,4 +209,30 @@ fn tools_that_name_their_project_are_never_lent() {
     let daemon = task_runner();
     assert_eq!(in_project(&daemon, "a", "build", &format!("Builds {}.", daemon.arg("a"))).tools(), ["fix__build"]);
     assert_eq!(in_project(&daemon, "b", "deploy", "").tools(), ["fix__deploy"]);
+}
+
+#[test]
+fn a_failed_list_in_a_new_project_leaves_the_lent_tools() {
+    let entry = fixture_with(&["--tools=echo", "--refuse-list-while=cold"], json!({ "scope": "workspace" }));
+    let daemon = Daemon::with_servers(json!({ "fix": entry }));
+    assert_eq!(daemon.editor().tools(), ["fix__echo"]);
+    daemon.write("b/cold", "");
+    let mut editor = daemon.connect(&[]).dir(daemon.join("b")).open();
+    editor.text("fix__echo", json!({}));
+    assert_eq!(editor.tools(), ["fix__echo"]);
+    assert_eq!(daemon.connect_http("/mcp").open().tools(), ["fix__echo"]);
+}
+
+#[test]
+fn a_server_that_always_refuses_its_list_is_woken_by_a_call_but_not_by_a_list() {
+    let home = Home::new();
+    let cold = home.write("cold", "");
+    let args = ["--tools=echo", "--refuse-list-while", &home.arg("cold"), "--pid-file", &home.arg("pids")];
+    let daemon = home.serve(json!({ "fix": fixture_with(&args, json!({ "idle_timeout": "300ms" })) }));
+    home.wait_for_lines("pids", 1);
+    daemon.wait_for_state("fix", "idle");
+    fs::remove_file(cold).unwrap();
+    let mut editor = daemon.editor();
+    assert_eq!(editor.tools(), [""; 0]);
+    assert_eq!(editor.text("fix__echo", json!({ "text": "awake" })), "awake");
 }

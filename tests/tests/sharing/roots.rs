@@ -139,3 +139,18 @@ fn a_server_that_dies_of_its_roots_fails_the_waiting_call_with_its_last_words() 
     let failure = rooted_in(&daemon, "a").failure("fix__sleep", json!({ "after": daemon.arg("never") }));
     assert_mentions(failure, &["status 1", "cannot index the root"]);
 }
+
+#[test]
+fn a_subscription_goes_on_while_another_client_is_asked_for_its_roots() {
+    let daemon = Daemon::with_servers(json!({ "fix": fixture(&[]) }));
+    let (mut silent, mut subscriber) = (daemon.connect(&[]).capability("roots", json!({})).open(), daemon.editor());
+    subscriber.result("resources/subscribe", json!({ "uri": "fixture://common" }));
+    let held = json!({ "uri": "fixture://common", "after": daemon.arg("go"), "started": daemon.arg("started") });
+    silent.begin_call("fix__touch", held);
+    daemon.wait_for_lines("started", 1);
+    // It answers only while it is read.
+    silent.begin_call("fix__roots", json!({ "started": daemon.arg("started") }));
+    daemon.wait_for_lines("started", 2);
+    daemon.write("go", "");
+    subscriber.message("notifications/resources/updated");
+}

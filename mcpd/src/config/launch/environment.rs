@@ -132,7 +132,8 @@ impl Environment {
         let mut variables = merge(&self.own, printed.into_iter().next_back().unwrap_or_default(), &self.home);
         // What an earlier run found is worth more than a part of it.
         if let Some(earlier) = Some(self.now()).filter(|it| shell_failure.is_some() && it.is_whole) {
-            variables.extend(earlier.variables.clone());
+            let lost = earlier.variables.iter().filter(|(name, _)| *name == "PATH" || !variables.contains_key(*name));
+            variables.extend(lost.map(|(name, value)| (name.clone(), value.clone())).collect::<Vec<_>>());
         }
         let is_whole = shell_failure.is_none() || self.now().is_whole;
         self.known.send_replace(Arc::new(Snapshot {

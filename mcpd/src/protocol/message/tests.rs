@@ -20,7 +20,6 @@ fn malformed_messages_are_refused_under_their_id() {
     for (text, id, code) in [
         ("hello", "null", code::PARSE_ERROR),
         ("42", "null", code::INVALID_REQUEST),
-        (r#"[debug] Got: {"jsonrpc":"2.0","id":7,"method":"a"}"#, "null", code::PARSE_ERROR),
         (r#"{"jsonrpc":"2.0","id":7,"method":"a"} and more"#, "7", code::PARSE_ERROR),
         ("[]", "null", code::INVALID_REQUEST),
         (r#"{"jsonrpc":"2.0","id":7,"method":"a","params":{"x":}}"#, "7", code::PARSE_ERROR),

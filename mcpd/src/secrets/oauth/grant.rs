@@ -12,7 +12,7 @@ use serde_json::Value;
 use tokio::{net::lookup_host, time::timeout};
 use url::{Url, form_urlencoded::byte_serialize};
 
-use super::{describe, quote};
+use super::{LoginKey, describe, quote};
 use crate::observe::redact;
 
 const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
@@ -83,16 +83,12 @@ impl Tokens {
     pub fn expired(&self) -> bool {
         self.expires_at.is_some_and(|time| time <= SystemTime::now())
     }
-
-    fn remember(&self, client: &Client) {
-        let login = [&*client.issuer, &client.id, &client.resource].join(" ");
-        self.refresh.iter().chain([&self.access]).for_each(|token| redact::remember_token(&login, token));
-    }
 }
 
 impl Grant {
-    pub fn remember_secrets(&self) {
-        self.tokens.remember(&self.client);
+    pub fn remember_secrets(&self, login: &LoginKey) {
+        let (login, Tokens { access, refresh, .. }) = (login.to_string(), &self.tokens);
+        refresh.iter().chain([access]).for_each(|token| redact::remember_token(&login, token));
         self.client.secret.iter().for_each(|secret| redact::remember(secret));
     }
 }
@@ -119,7 +115,7 @@ impl Client {
         let form = vec![("grant_type", "refresh_token"), ("refresh_token", refresh_token)];
         let mut tokens = self.request_tokens(secret, form).await?;
         tokens.refresh.get_or_insert_with(|| refresh_token.to_owned());
-        tokens.remember(self);
+
         Ok(tokens)
     }
 
@@ -155,10 +151,7 @@ impl Client {
         form.push(("resource", &self.resource));
         let asked_at = SystemTime::now();
         let (status, reply) = self.post(&self.token_endpoint, secret, form).await.map_err(Failure::Passing)?;
-        Tokens::from_reply(&reply, asked_at)
-            .inspect(|tokens| tokens.remember(self))
-            .filter(|_| status.is_success())
-            .ok_or_else(|| classify(status, &reply))
+        Tokens::from_reply(&reply, asked_at).filter(|_| status.is_success()).ok_or_else(|| classify(status, &reply))
     }
 
     async fn post<'a>(

@@ -152,6 +152,7 @@ impl Login {
     }
 
     pub(super) async fn accept(&self, grant: Grant) -> Result<Option<PathBuf>, StoreError> {
+        grant.remember_secrets(&self.key);
         let _turn = self.turn.lock().await;
         let file = self.store.set(&self.key.to_string(), &grant).await?;
         let mut state = self.state.lock();
@@ -170,7 +171,7 @@ impl Login {
         if !self.store.holds(&key) {
             return Ok(None);
         }
-        let grant = self.store.get::<Arc<Grant>>(&key).await?.inspect(|grant| grant.remember_secrets());
+        let grant = self.store.get::<Arc<Grant>>(&key).await?.inspect(|grant| grant.remember_secrets(&self.key));
         self.state.lock().grant.clone_from(&grant);
         Ok(grant)
     }

@@ -85,6 +85,7 @@ impl Login {
         })?;
 
         let renewed = Arc::new(Grant { tokens, ..grant.clone() });
+        renewed.remember_secrets(&self.key);
         self.state.lock().unsaved = Some(renewed.clone());
         if let Err(error) = self.save_unsaved().await {
             tokio::spawn(self.clone().keep_saving());
@@ -116,7 +117,11 @@ impl Login {
         let tokens = client.client_credentials(Some(secret), &scopes).await;
         self.state.lock().wanted.clear();
         match tokens {
-            Ok(tokens) => Ok(Arc::new(Grant { client, scopes, challenge, tokens })),
+            Ok(tokens) => {
+                let grant = Grant { client, scopes, challenge, tokens };
+                grant.remember_secrets(&self.key);
+                Ok(Arc::new(grant))
+            }
             Err(Failure::Passing(cause)) => Err(issuer_unavailable(&client.issuer, &cause)),
             Err(Failure::Refused(cause)) if scopes.len() > held => Err(AuthError::Forbidden(format!(
                 "it wants the scope {}, which its issuer refuses this client ({cause}); ask the issuer's administrator",
