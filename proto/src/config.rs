@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::v1::{Problem, Severity};
 
+/// The newest `version` of a config file that this release understands.
+pub const FORMAT_VERSION: u32 = 1;
 /// The limit of a config file, in bytes.
 pub const LARGEST_FILE: u64 = 16 << 20;
 /// The keys that servers may stand under: mcpd's own, then those of editors.

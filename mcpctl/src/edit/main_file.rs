@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, anyhow, bail, ensure};
 use mcpd_proto::{
-    config::{Report, SERVER_KEYS, ServerSummary},
+    config::{FORMAT_VERSION, Report, SERVER_KEYS, ServerSummary},
     files::create_private_dir,
     paths::Paths,
     record::Record,
@@ -58,6 +58,11 @@ impl MainFile {
         };
         let original = read(&path).map_err(|error| unusable(error.to_string()))?;
         let document = Document::parse(&original).map_err(|error| unusable(error.to_string()))?;
+        // Any other fault may be the very thing that the edit is to mend.
+        let is_newer = document.get(&["version"]).and_then(|it| it.as_u64()) > Some(FORMAT_VERSION.into());
+        if let Some(problem) = report.errors().find(is_whole_files).filter(|_| is_newer) {
+            bail!("{problem}");
+        }
         Ok(Self { path, document, report, original, _lock: None })
     }
 

@@ -133,3 +133,14 @@ fn what_is_too_large_or_no_file_is_refused_at_once() {
     home.command("mkfifo").arg("pipe.json").run().ok();
     home.mcpctl(&["check", "pipe.json"]).exits(1).says("not a regular file");
 }
+
+#[test]
+fn a_file_of_a_newer_version_is_never_edited() {
+    let home = Home::new();
+    let text = r#"{ "version": 2, "mcpServers": { "time": { "command": "uvx" } } }"#;
+    home.write(MAIN, text);
+    for args in [&["remove", "time"][..], &["disable", "time"], &["add", "new", "--", "npx"]] {
+        home.mcpctl(args).exits(1).says("upgrade mcpd");
+        assert_eq!(home.read(MAIN), text);
+    }
+}

@@ -228,3 +228,13 @@ fn an_entry_for_the_daemon_s_own_port_stays_and_is_not_widened() {
     setup(&home, &[]).says("it is mcpd itself");
     assert_eq!(snapshot(&home), before);
 }
+
+#[test]
+fn half_an_emoji_in_an_editor_s_history_stays_as_it_is() {
+    let home = fresh();
+    let history = r#""history": ["cut \ud83d", "\ude00 \ud83d\ude00 \\ud83d \ud83d\ud83d\ude00\n"]"#;
+    CLAUDE_CODE.write(&home, &format!(r#"{{ {history}, "mcpServers": {{ "fix": {{ "command": "FIXTURE" }} }} }}"#));
+    setup(&home, &[]);
+    assert_eq!(names(&pool(&home)), ["fix"]);
+    assert_mentions(home.read(CLAUDE_CODE.1), &[history, "connect"]);
+}

@@ -19,6 +19,7 @@ use std::{
 use jsonc_parser::{ast::Value, common::Ranged};
 use mcpd_proto::{
     attach::Discovery,
+    config::FORMAT_VERSION,
     v1::{Problem, Severity},
 };
 
@@ -39,7 +40,6 @@ use super::{
 };
 
 const MOST_PROBLEMS: usize = 100;
-const FORMAT_VERSION: u32 = 1;
 const MOST_SERVERS: usize = 10_000;
 const LONGEST_NAME: usize = 128;
 
