@@ -63,7 +63,10 @@ fn print_daemon(daemon: &Daemon) {
     let uptime = ui::units::age(daemon.uptime_seconds);
     let http = daemon.http_url.as_deref().unwrap_or("no HTTP");
     say!("{} pid {}, up {uptime}, {}", paint(BOLD, format!("mcpd {}", daemon.version)), daemon.pid, clean(http));
-    say!("{}\n", paint(DIM, &daemon.config_file));
+    if !daemon.config_file.is_empty() {
+        say!("{}", paint(DIM, &daemon.config_file));
+    }
+    say!();
 }
 
 fn print_servers(servers: &[Server]) {

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use mcpd_proto::{suggest::nearest, v1};
+use tokio::time::timeout;
 
 use super::{
     Client, Server, names,
@@ -14,7 +16,7 @@ use super::{
 use crate::{
     observe::redact::quoted,
     protocol::{Kind, RpcError},
-    supervisor::{Failure, Requester},
+    supervisor::{FIRST_LIST_WAIT, Failure, Requester},
 };
 
 /// A tool, prompt or resource, by its server and that server's own name for it.
@@ -106,6 +108,12 @@ impl Client {
             Some(source) => self.route(&source.server, requester, Purpose::Call).await.map(drop),
             None => Ok(()),
         };
+        // A bare name may be that of a tool which a server is being restarted to add.
+        if owner.is_none() && view.resolve(kind, name).is_err() {
+            let instances: Vec<_> = view.sources.iter().filter_map(|it| self.running_instance(&it.server)).collect();
+            let restarts = instances.iter().filter(|it| it.offer().is_some()).map(|it| it.started());
+            let _ = timeout(FIRST_LIST_WAIT, join_all(restarts)).await;
+        }
         let mut view = self.view();
         let is_qualified = owner.is_some() && name.contains("__");
         let is_settled = is_qualified && (started.is_err() || view.resolve(kind, name).is_ok());

@@ -170,3 +170,23 @@ fn a_change_of_source_restarts_a_server_and_announces_its_tools() {
     assert_eq!(editor.tools(), ["s__second"]);
     assert_ne!(daemon.server_pid("s"), pid);
 }
+
+#[test]
+fn a_call_by_a_bare_name_waits_for_the_restart_that_adds_its_tool() {
+    let home = Home::new();
+    let tools = |name: &str| home.write("tools.json", json!([{ "name": name, "inputSchema": {} }]).to_string());
+    tools("first");
+    let gate = home.write("gate", "");
+    let mut entry = fixture(&["--tools-file", &home.arg("tools.json"), "--start-after", &home.arg("gate")]);
+    entry["watch"] = json!([home.arg("tools.json")]);
+    let daemon = home.serve(json!({ "s": entry }));
+    daemon.wait_for_state("s", "ready");
+    let mut editor = daemon.editor();
+    fs::remove_file(gate).unwrap();
+    tools("second");
+    daemon.wait_for_state("s", "starting");
+    let call = editor.begin_call("second", json!({}));
+    editor.result("ping", json!({}));
+    home.write("gate", "");
+    assert_eq!(text_of(&editor.reply(&call)), "fixture/second");
+}

@@ -52,6 +52,19 @@ fn make_install_needs_no_root_and_uninstall_takes_it_all_back() {
 }
 
 #[test]
+fn uninstall_leaves_no_editor_pointing_at_nothing() {
+    let home = Home::new();
+    let Some(_) = make(&home, "install") else { return };
+    let mcpctl = |args: &[&str]| home.command(home.join(".local/bin/mcpctl")).args(args).run().ok();
+    home.write(".cursor/mcp.json", json!({ "mcpServers": { "fix": fixture(&[]) } }).to_string());
+    mcpctl(&["setup", "--yes"]);
+    home.command(repository().join("packaging/unstage")).arg(home.join(".local")).run().exits(1).says("setup --undo");
+    mcpctl(&["setup", "--undo", "--yes"]);
+    make(&home, "uninstall");
+    assert!(!home.join(".local/bin/mcpctl").exists());
+}
+
+#[test]
 fn a_unit_of_the_users_own_is_never_replaced_or_removed() {
     let home = Home::new();
     let unit = home.write(".config/systemd/user/mcpd.service", "[Service]\n");

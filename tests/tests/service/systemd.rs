@@ -156,6 +156,10 @@ fn service_install_works_from_any_folder_and_the_watchdog_replaces_a_frozen_daem
             eventually("it is replaced", || ![0, frozen].contains(&main_pid()));
             echoes(&mut editor);
 
+            write(".config/systemd/user/mcpd.service.d/quick.conf", "[Service]\nExecStart=\nExecStart=/no/mcpd\n");
+            systemctl(&["daemon-reload"]);
+            run(&mcpctl, &["doctor"]).says("/no/mcpd, which is gone").says("quick.conf");
+
             let last = main_pid();
             run(&mcpctl, &["service", "uninstall"]).ok();
             assert!(!alive(last));
