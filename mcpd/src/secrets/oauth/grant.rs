@@ -115,7 +115,6 @@ impl Client {
         let form = vec![("grant_type", "refresh_token"), ("refresh_token", refresh_token)];
         let mut tokens = self.request_tokens(secret, form).await?;
         tokens.refresh.get_or_insert_with(|| refresh_token.to_owned());
-
         Ok(tokens)
     }
 
