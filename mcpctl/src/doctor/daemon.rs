@@ -116,16 +116,15 @@ pub fn check_unit(findings: &mut Findings, paths: &Paths) {
     if let Some((program, _)) = start.strip_prefix("{ path=").and_then(|rest| rest.split_once(" ; ")) {
         let real = Path::new(program).canonicalize().ok();
         // An override outlives `service install`.
-        let overrides = property(SERVICE, "DropInPaths");
         let sets_program = |file: &&str| fs::read_to_string(file).is_ok_and(|text| text.contains("ExecStart="));
-        let fix = match overrides.split(' ').rfind(sets_program) {
+        let fix = || match property(SERVICE, "DropInPaths").split(' ').rfind(sets_program) {
             Some(file) => format!("mend ExecStart in {file}, as with `systemctl --user edit mcpd`"),
             None => INSTALL.to_owned(),
         };
         if real.is_none() {
-            findings.error("unit", format!("mcpd.service runs {program}, which is gone"), fix);
+            findings.error("unit", format!("mcpd.service runs {program}, which is gone"), fix());
         } else if real != launch::mcpd_binary().ok().and_then(|own| own.canonicalize().ok()) {
-            findings.warning("unit", format!("mcpd.service runs {program}, not the mcpd beside this mcpctl"), fix);
+            findings.warning("unit", format!("mcpd.service runs {program}, not the mcpd beside this mcpctl"), fix());
         }
     }
     for unit in [SOCKET, SERVICE] {

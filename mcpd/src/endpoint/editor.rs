@@ -129,7 +129,6 @@ impl Editor {
         }
         let Request { method, params, .. } = request;
         let requester = || self.requester(Arc::new(Line { dialogue: self.dialogue.clone(), outbox: Some(outbox) }));
-
         match &*method {
             "initialize" => {
                 *self.dialogue.peer.lock() = Peer::from_handshake(&params);

@@ -18,7 +18,8 @@ const SHORTEST: usize = 4;
 const SHORTEST_LINE: usize = 12;
 /// Longer secrets are tokens, which are sent as they are.
 const LONGEST_ENCODED: usize = 128;
-const LONGEST_QUOTE: usize = 200;
+/// How much of someone else's text a message repeats.
+pub const LONGEST_QUOTE: usize = 200;
 /// How many of one login's tokens stay masked: those in use, and their predecessors.
 const KEPT_TOKENS: usize = 8;
 

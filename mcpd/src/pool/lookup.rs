@@ -31,13 +31,24 @@ impl View {
         Found { server: self.sources[row.source].server.clone(), key: row.key.clone(), is_listed: true }
     }
 
-    /// The one row that a name fits. A listed name is never read as another tool's alias.
-    pub(super) fn resolve(&self, kind: Kind, name: &str) -> Result<&Row, RpcError> {
+    /// The rows that a name fits. A listed name is never read as another tool's alias.
+    fn fitting(&self, kind: Kind, name: &str) -> Vec<&Row> {
         let table = self.table(kind);
-        if let Some(row) = table.get(name) {
-            return Ok(row);
+        match table.get(name) {
+            Some(row) => vec![row],
+            None if self.lens.is_direct => Vec::new(),
+            None => table.aliased(self, name),
         }
-        match &if self.lens.is_direct { Vec::new() } else { table.aliased(self, name) }[..] {
+    }
+
+    /// Unlike [`Self::resolve`], this doesn't search every name for the nearest.
+    fn resolves(&self, kind: Kind, name: &str) -> bool {
+        self.fitting(kind, name).len() == 1
+    }
+
+    /// The one row that a name fits.
+    pub(super) fn resolve(&self, kind: Kind, name: &str) -> Result<&Row, RpcError> {
+        match &self.fitting(kind, name)[..] {
             [] => Err(RpcError::invalid_params(self.unknown(kind, name))),
             [row] => Ok(row),
             rows => {
@@ -102,24 +113,22 @@ impl Client {
             |server: &Server| self.running_instance(server).is_some_and(|it| it.state() == v1::State::Starting);
         let may_have_it = |source: &&Source| {
             source.is_unknown(kind)
-                || ((source.is_doubtful(kind) || is_starting(&source.server)) && view.resolve(kind, name).is_err())
+                || ((source.is_doubtful(kind) || is_starting(&source.server)) && !view.resolves(kind, name))
         };
         let started = match owner.filter(may_have_it) {
             Some(source) => self.route(&source.server, requester, Purpose::Call).await.map(drop),
             None => Ok(()),
         };
         // A bare name may be that of a tool which a server is being restarted to add.
-        if owner.is_none() && view.resolve(kind, name).is_err() {
+        if owner.is_none() && !view.resolves(kind, name) {
             let instances: Vec<_> = view.sources.iter().filter_map(|it| self.running_instance(&it.server)).collect();
             let restarts = instances.iter().filter(|it| it.offer().is_some()).map(|it| it.started());
             let _ = timeout(FIRST_LIST_WAIT, join_all(restarts)).await;
         }
         let mut view = self.view();
         let is_qualified = owner.is_some() && name.contains("__");
-        let is_settled = is_qualified && (started.is_err() || view.resolve(kind, name).is_ok());
-        if !is_settled
-            && (view.sources.iter().any(|source| source.is_unknown(kind)) || view.resolve(kind, name).is_err())
-        {
+        let is_settled = is_qualified && (started.is_err() || view.resolves(kind, name));
+        if !is_settled && (view.sources.iter().any(|source| source.is_unknown(kind)) || !view.resolves(kind, name)) {
             view = self.current_view(kind, requester).await;
         }
         view.resolve(kind, name).map(|row| view.found(row)).or_else(|unknown| {

@@ -68,7 +68,6 @@ pub(super) struct Skimmer {
     reading_id: bool,
     id: Option<Json>,
     has_method: bool,
-
     follows_text: bool,
 }
 

@@ -182,7 +182,7 @@ impl Instance {
 
     /// Whether it is for one client or one set of roots, so that what it offers is not for all in its workspace.
     pub fn is_private(&self) -> bool {
-        self.place.client.is_some() || !self.status.lock().roots.current().is_empty()
+        self.place.client.is_some() || !self.roots().is_empty()
     }
 
     /// Forgets what held only for the previous run.

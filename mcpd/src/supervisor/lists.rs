@@ -213,7 +213,7 @@ impl Instance {
         let (catalog, workspace) = (&self.definition.catalog, self.place.workspace.as_ref());
         let offer = Arc::new(offer);
         let before = self.lists.state.lock().offer.replace(offer.clone());
-        let roots = self.status.lock().roots.current();
+        let roots = self.roots();
         let lacks_tools = |offer: &Offer| offer.list(Kind::Tools).is_none_or(|tools| tools.is_void());
         let are_first_tools = !lacks_tools(&offer) && (is_first || before.as_deref().is_some_and(lacks_tools));
         let mut is_news = before.is_some_and(|before| before != offer);

@@ -161,7 +161,7 @@ impl Instance {
     }
 
     pub(super) async fn await_early_roots(&self, session: &Session) {
-        let has_roots = !self.status.lock().roots.current().is_empty();
+        let has_roots = !self.roots().is_empty();
         if has_roots && self.definition.catalog.habits().asks_for_roots_early && !session.link.is_stateless() {
             self.await_question().await;
         }

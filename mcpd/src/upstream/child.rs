@@ -34,7 +34,7 @@ const EOF_GRACE: Duration = Duration::from_secs(2);
 const TERM_GRACE: Duration = Duration::from_secs(2);
 /// For one that is still busy leaving, as on a loaded machine.
 const LONGEST_EOF_GRACE: Duration = Duration::from_secs(8);
-/// The same for what a crash leaves behind, while its callers wait for the news.
+/// For what a crash leaves behind, while its callers wait for the news.
 const CRASH_GRACE: Duration = Duration::from_millis(300);
 const LONGEST_STDERR_LINE: usize = 1 << 20;
 const TAIL_LINES: usize = 10;

@@ -25,7 +25,6 @@ use crate::{
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const LONGEST_QUOTE: usize = 200;
 
 /// How this daemon signs the `Via` header, so that it knows a request that has come full circle.
 static OWN_VIA: LazyLock<String> = LazyLock::new(|| format!("1.1 mcpd-{:016x}", rand::random::<u64>()));
@@ -140,7 +139,7 @@ impl Model {
     }
 
     pub fn unexpected(&self, wanted: &str, got: &str) -> Failure {
-        self.fault(&format!("sent no {wanted}, but `{}`", redact::excerpt(got, LONGEST_QUOTE)))
+        self.fault(&format!("sent no {wanted}, but `{}`", redact::excerpt(got, redact::LONGEST_QUOTE)))
     }
 
     /// `what` continues "the model server at URL".
